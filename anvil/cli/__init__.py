@@ -1,0 +1,64 @@
+"""The `anvil` command. Each subcommand is a file here, and imports what it needs as it runs."""
+
+import sys
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+
+from anvil import __version__
+from anvil.cli import decide, demo, freeze, run, sim, verify
+from anvil.cli.output import print_json
+from anvil.errors import AnvilError, Unfinished
+
+INTERRUPTED = 130
+
+
+@click.group(
+    commands=[demo.demo, freeze.freeze, run.run, decide.decide, verify.verify, sim.sim],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit status: 0 done, whatever the verdict; 1 a check said no; 2 bad input; "
+    "3 could not finish; 4 the host is not restored; 130 interrupted.",
+)
+@click.version_option(__version__, prog_name="anvil", message="%(prog)s %(version)s")
+def anvil() -> None:
+    """Should this serving configuration replace the one in production?
+
+    anvil freezes a campaign, runs its arms on real engines, and reaches a decision that anyone
+    can recompute from the evidence. Start with `anvil demo`.
+    """
+
+
+def _fail(message: str, status: int, shown: bool = False) -> NoReturn:
+    from anvil.report.console import printable
+
+    with suppress(OSError):
+        if not shown:
+            label = "" if status == INTERRUPTED else "Error: "
+            print(label + printable(message), file=sys.stderr, flush=True)
+        if "--json" in sys.argv[1:]:
+            print_json({"error": message, "exit_code": status})
+    sys.exit(status)
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    try:
+        sys.exit(anvil.main(prog_name="anvil", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        _fail(error.format_message(), error.exit_code, shown=True)
+    except (click.Abort, KeyboardInterrupt):
+        _fail("Interrupted.", INTERRUPTED)
+    except AnvilError as error:
+        _fail(str(error), error.exit_code)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        _fail(f"{where}{error.strerror or error}.", Unfinished.exit_code)
+    except Exception as error:
+        # Python's own status for this is 1, which here means that a check said no.
+        traceback.print_exc()
+        _fail(f"This is a bug in anvil: {error!r}", Unfinished.exit_code)

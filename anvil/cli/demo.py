@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import click
+
+from anvil.cli.output import command_for, evidence_option, json_option, run_status, show_decision
+from anvil.cli.run import carry_out
+
+
+@click.command(short_help="Run a real campaign on this machine's CPU.")
+@click.option("--simulated", is_flag=True, help="Use the simulator, and fetch nothing.")
+@evidence_option
+@json_option
+def demo(simulated: bool, evidence: Path, as_json: bool) -> int:
+    """Should q8_0 replace f16? Fetch llama.cpp and SmolLM2-135M-Instruct, and find out.
+
+    The first run downloads about 470 MB and keeps 1.7 GB in the user's cache, or in ANVIL_CACHE.
+    Where they cannot be had, it says why and runs on the simulator.
+    """
+    from anvil.demo.campaign import freeze_demo
+    from anvil.report.console import make_console, plain
+    from anvil.report.progress import Lines
+    from anvil.report.terminal import heading
+
+    prepared = freeze_demo(simulated, evidence, Lines().say)
+    summary, bundle = carry_out(prepared.job)
+    more = {"campaign": str(prepared.campaign), "fallback_reason": prepared.fallback_reason}
+    show_decision(summary, bundle, as_json, more)
+    if not as_json:
+        console = make_console()
+        if prepared.fallback_reason:
+            console.print(plain(f"It ran on the simulator. {prepared.fallback_reason}", "yellow"))
+        heading(console, "Next")
+        for comment, command in (
+            ("recompute the decision from the raw records", command_for("verify", bundle)),
+            ("print it again, or with --json for a script", command_for("decide", bundle)),
+            (
+                "see the job; edit a copy to ask your own question",
+                command_for("freeze", prepared.campaign),
+            ),
+        ):
+            console.print(plain(f"  # {comment}", "dim"), soft_wrap=True)
+            console.print(plain(f"  {command}"), soft_wrap=True)
+    return run_status(summary, check=False)

@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import click
+
+from anvil.cli.output import command_for, evidence_option, json_option, print_json
+
+
+@click.command(short_help="Validate a campaign and make its bundle.")
+@click.argument("campaign", type=click.Path(path_type=Path))
+@evidence_option
+@json_option
+def freeze(campaign: Path, evidence: Path, as_json: bool) -> None:
+    """Validate CAMPAIGN, hash its plan and make its bundle. Nothing is started or sent.
+
+    \b
+    Example:
+      anvil freeze campaigns/simulated.toml
+    """
+    import attrs
+
+    from anvil.execute import attempts
+    from anvil.report.console import make_console, plain
+    from anvil.report.job import print_job, size_of
+    from anvil.report.progress import Lines
+
+    job = attempts.freeze(campaign, evidence)
+    bundle = job.bundle
+    for note in job.notes:
+        Lines().say(f"Note: {note}")
+    if as_json:
+        print_json(
+            {
+                "bundle": str(bundle.path),
+                "plan_sha256": bundle.plan_sha256,
+                "attempt": bundle.created.attempt,
+                "sealed": bundle.seal is not None,
+                "size": attrs.asdict(size_of(bundle.plan)),
+                "notes": job.notes,
+            }
+        )
+        return
+    console = make_console()
+    print_job(console, bundle.plan, bundle.plan_sha256)
+    then = "It has run already" if bundle.seal else "Run it with"
+    command = command_for("decide" if bundle.seal else "run", bundle.path)
+    console.print(plain(f"\nBundle: {bundle.path}\n{then}: {command}"), soft_wrap=True)

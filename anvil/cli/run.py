@@ -1,0 +1,78 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from anvil.cli.output import (
+    check_option,
+    command_for,
+    evidence_option,
+    json_option,
+    run_status,
+    show_decision,
+)
+
+if TYPE_CHECKING:
+    from anvil.execute.attempts import Job
+    from anvil.formats.summary import Summary
+
+
+@click.command(short_help="Run or resume a campaign, and decide.")
+@click.argument("target", metavar="CAMPAIGN|BUNDLE", type=click.Path(path_type=Path))
+@evidence_option
+@click.option("--again", is_flag=True, help="Start a new attempt, which lists the earlier ones.")
+@click.option(
+    "--source",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where the campaign's folder is now, if it has moved since freezing.",
+)
+@check_option
+@json_option
+def run(
+    target: Path, evidence: Path, again: bool, source: Path | None, check: bool, as_json: bool
+) -> int:
+    """Freeze if need be, run every block, stop all that was started, and decide.
+
+    An unfinished bundle is resumed. A finished one prints its decision.
+
+    \b
+    Examples:
+      anvil run campaigns/simulated.toml
+      anvil run campaigns/simulated.toml --again --check
+    """
+    import attrs
+
+    from anvil.evidence.bundle import bundle_folder
+    from anvil.execute import attempts
+
+    if target.is_dir():
+        job = attempts.reopen(bundle_folder(target))
+    else:
+        job = attempts.freeze(target, evidence)
+    summary, bundle = carry_out(attrs.evolve(job, source=source or job.source), again)
+    show_decision(summary, bundle, as_json)
+    return run_status(summary, check)
+
+
+def carry_out(job: "Job", again: bool = False) -> tuple["Summary", Path]:
+    from anvil.execute import run as executor
+    from anvil.formats.journal import PartOpened
+    from anvil.report.progress import display
+
+    with display() as shown:
+        for note in job.notes:
+            shown.say(f"Note: {note}")
+        if again:
+            job = executor.again(job, shown)
+        bundle = job.bundle
+        if bundle.seal:
+            shown.say(f"{bundle.path} has already run. Add --again for a new attempt.")
+        else:
+            shown.say(f"Running {bundle.path}")
+        try:
+            return executor.run(job, shown), bundle.path
+        except BaseException:
+            if bundle.all(PartOpened) and not bundle.seal:
+                shown.say(f"Finished blocks are kept. To resume: {command_for('run', bundle.path)}")
+            raise

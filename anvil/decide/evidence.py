@@ -1,0 +1,74 @@
+"""What a decision is made from: a bundle's contents, already checked and in memory."""
+
+from typing import Literal
+
+import attrs
+
+from anvil.decide.samples import Tally
+from anvil.formats import journal
+from anvil.formats.plan import Plan
+from anvil.formats.records import Transcript
+
+
+@attrs.frozen(kw_only=True)
+class CellRun:
+    cell: str
+    repeat: int
+    tally: Tally
+    sources: tuple[journal.Object, ...]
+    finished: journal.CellFinished | None
+
+
+@attrs.frozen(kw_only=True)
+class SuiteRun:
+    suite: str
+    reasoning_effort: str
+    events: tuple[journal.Transcripts, ...]
+    transcripts: tuple[Transcript, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Launch:
+    arm: str
+    marker: str
+    ready: journal.Ready | None = None
+    warm_up: journal.WarmedUp | None = None
+    primed: tuple[journal.Primed, ...] = ()
+    cells: tuple[CellRun, ...] = ()
+    suites: tuple[SuiteRun, ...] = ()
+    fault: journal.Fault | None = None
+    ended: journal.LaunchEnded | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Part:
+    block: int
+    run: int
+    sha256: str
+    host: journal.Host | None
+    launches: dict[str, Launch]
+    sized: tuple[journal.Sized, ...] = ()
+    outcome: Literal["finished", "faulted", "interrupted"]
+
+    @property
+    def path(self) -> str:
+        return f"parts/{journal.part_name(self.block, self.run)}.jsonl"
+
+
+@attrs.frozen(kw_only=True)
+class Evidence:
+    plan: Plan
+    plan_sha256: str
+    created: journal.Created
+    parts: tuple[Part, ...]
+    dropped: dict[str, journal.Dropped] = attrs.Factory(dict)
+    restored: journal.Restored | None = None  # only one that follows every part
+
+    def counted(self) -> dict[int, Part]:
+        """For each block, the earliest run that finished. Its figures are the block's figures."""
+        finished = [part for part in self.parts if part.outcome == "finished"]
+        return {part.block: part for part in sorted(finished, key=lambda p: (p.block, -p.run))}
+
+    def launches(self, arm: str) -> list[tuple[Part, Launch]]:
+        """Every launch of an arm, in runs that did not finish too."""
+        return [(part, part.launches[arm]) for part in self.parts if arm in part.launches]

@@ -1,0 +1,23 @@
+"""The limitations that anvil derives for itself."""
+
+from anvil.decide.findings import measurement, provenance
+from anvil.decide.findings.base import Finding
+from anvil.decide.results import Results
+
+_FINDERS = (
+    provenance.simulated,
+    provenance.no_replication,
+    measurement.breaches,
+    measurement.unequal_output,
+    measurement.client_saturated,
+    measurement.unreported,
+    measurement.short_of_label,
+    provenance.history,
+    provenance.identities,
+    provenance.recipes,
+    measurement.tail_descriptive,
+)
+
+
+def find_all(results: Results) -> list[Finding]:
+    return [finding for finder in _FINDERS for finding in finder(results)]

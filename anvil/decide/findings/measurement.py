@@ -1,0 +1,210 @@
+"""Findings about what was measured."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from anvil.decide import wording
+from anvil.decide.findings.base import Finding
+from anvil.decide.metrics import HEADLINE, METRICS, measure_all
+from anvil.decide.metrics.base import TAIL_REQUESTS
+from anvil.decide.results import Results
+from anvil.decide.rows import Row
+
+_BENT = 0.05
+_LONG_STALL_MS = 75
+
+# For each breach of treatment: which figure is the worst, what to say of it, and the remedy.
+_BREACHES: dict[str, tuple[Callable[[Iterable[float]], float], str, str]] = {
+    "cache-not-cold": (
+        max,
+        "had up to {:.0%} of its cold prompts cached, beyond the chat template",
+        "Turn off caching that matches more than a prefix, or use a longer context.",
+    ),
+    "cache-not-warm": (
+        min,
+        "had as little as {:.0%} of its warm prompts cached, where 80% is needed",
+        "Give the engine a larger prefix cache, or lower warm_prompts.",
+    ),
+    "length-not-fixed": (
+        min,
+        "gave answers of {:,.0f} tokens, not the fixed length",
+        "The engine ignores ignore_eos or ran out of context: drop fixed_length, or shorten it.",
+    ),
+    "prompt-truncated": (
+        min,
+        "counted only {:,.0f} prompt tokens, far fewer than were sent",
+        "Raise the engine's context length, or lower the workload's context.",
+    ),
+    "foreign-traffic": (
+        max,
+        "generated up to {:.1%} more tokens than anvil asked for",
+        "Keep other clients off the server while it is measured.",
+    ),
+}
+
+
+def _by_arm(rows: Iterable[Row]) -> Iterator[tuple[str, list[Row], tuple[str, ...]]]:
+    grouped: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        grouped[row.arm].append(row)
+    for arm, its_rows in sorted(grouped.items()):
+        yield arm, its_rows, tuple(dict.fromkeys(row.cell.id for row in its_rows))
+
+
+def breaches(results: Results) -> Iterator[Finding]:
+    for code, (worst, what, remedy) in _BREACHES.items():
+        for arm, rows, cells in _by_arm(row for row in results.rows if code in row.breaches):
+            figure = worst(row.breaches[code] for row in rows)
+            message = f"{arm} {what.format(figure)}, in {wording.some(cells)}."
+            yield Finding(
+                code=code, message=message, remedy=remedy, figure=figure, arms=(arm,), cells=cells
+            )
+
+
+def unequal_output(results: Results) -> Iterator[Finding]:
+    plan = results.plan
+    for arm in sorted(set(plan.arms) - {plan.incumbent}):
+        excess = {
+            cell: difference
+            for cell in results.cells
+            if (difference := _length_difference(results, arm, cell)) is not None
+        }
+        if excess:
+            worst = max(excess.values(), key=abs)
+            yield Finding(
+                code="unequal-output",
+                message=f"{arm}'s answers differ in length from {plan.incumbent}'s by up to "
+                f"{wording.change(worst)}, in {wording.some(list(excess))}.",
+                remedy="Set fixed_length = true, or gate on requests_per_s and waive this finding.",
+                figure=worst,
+                arms=(arm,),
+                cells=tuple(excess),
+                metrics=frozenset(name for name, m in METRICS.items() if m.follows_length),
+            )
+
+
+def _length_difference(results: Results, arm: str, cell: str) -> float | None:
+    ours, theirs = (
+        np.concatenate([[], *(row.samples.completion_tokens for row in results.rows_for(a, cell))])
+        for a in (arm, results.plan.incumbent)
+    )
+    if not (len(ours) and len(theirs)):
+        return None
+    difference, base = float(ours.mean() - theirs.mean()), max(1.0, float(theirs.mean()))
+    error = math.sqrt(sum(side.var(ddof=1) / len(side) for side in (ours, theirs) if len(side) > 1))
+    return difference / base if abs(difference) > max(0.10 * base, 2.58 * error) else None
+
+
+def _bent_metrics(rows: list[Row]) -> frozenset[str]:
+    """Those that would move by over 5%, on average over launches, had the client been on time."""
+    moved: dict[str, float] = defaultdict(float)
+    for row in rows:
+        if row.run.tally.unlagged is None:
+            continue
+        measured = row.figures
+        for name, (value, _) in measure_all(row.run.tally.unlagged).items():
+            if (actual := measured[name].value) and name != "spec_accept_len":
+                moved[name] += 1.0 if value is None else abs(value / actual - 1)
+    return frozenset(name for name, total in moved.items() if total / len(rows) > _BENT)
+
+
+def client_saturated(results: Results) -> Iterator[Finding]:
+    watched = {*HEADLINE, *(gate.metric for gate in results.plan.gates.values())}
+    for arm in sorted(results.plan.arms):
+        bent: dict[frozenset[str], dict[str, float]] = defaultdict(dict)
+        for cell in results.cells:
+            rows = results.rows_for(arm, cell)
+            lag_ms = max((row.run.tally.longest_lag_ms for row in rows), default=0)
+            metrics = _bent_metrics(rows)
+            if metrics & watched or (metrics and lag_ms >= _LONG_STALL_MS):
+                bent[metrics][cell] = lag_ms
+        for metrics, lags in bent.items():
+            named = sorted(metrics, key=lambda name: (name not in watched, name))
+            yield Finding(
+                code="client-saturated",
+                message=f"anvil itself ran up to {max(lags.values()):,.0f} ms late with {arm} in "
+                f"{wording.some(list(lags))}, enough to bend {wording.some(named)}.",
+                remedy="Leave anvil a free core, or lower the concurrency.",
+                figure=max(lags.values()),
+                arms=(arm,),
+                cells=tuple(lags),
+                metrics=metrics,
+            )
+
+
+def unreported(results: Results) -> Iterator[Finding]:
+    for arm, rows, cells in _by_arm(row for row in results.rows if row.run.tally.estimated):
+        estimated = sum(row.run.tally.estimated for row in rows)
+        yield Finding(
+            code="tokens-estimated",
+            message=f"{arm} gave no token counts for {wording.count(estimated, 'request')}, so "
+            "each chunk was counted as one token.",
+            remedy="Use a server that honours stream_options.include_usage, or gate on times.",
+            figure=estimated,
+            arms=(arm,),
+            cells=cells,
+            metrics=frozenset(name for name, m in METRICS.items() if m.counts_output),
+        )
+    claiming = (row for row in results.rows if row.cell.cache != "as-is" and len(row.samples))
+    for arm, _, cells in _by_arm(row for row in claiming if not row.cache.reported):
+        yield Finding(
+            code="cache-unreported",
+            message=f"{arm} does not report cached tokens, so cold and warm were attempted but "
+            "not confirmed.",
+            remedy="Turn on its report, such as vLLM's --enable-prompt-tokens-details.",
+            arms=(arm,),
+            cells=cells,
+        )
+
+
+def short_of_label(results: Results) -> Iterator[Finding]:
+    narrow = (r for r in results.rows if r.run.finished and not r.run.tally.failures)
+    for arm, rows, cells in _by_arm(
+        row for row in narrow if row.run.tally.achieved_concurrency < row.cell.concurrency
+    ):
+        reached = min(row.run.tally.achieved_concurrency for row in rows)
+        yield Finding(
+            code="concurrency-missed",
+            message=f"{arm} had as few as {reached} requests in flight in {wording.some(cells)}.",
+            remedy="Set requests to at least the concurrency.",
+            figure=reached,
+            arms=(arm,),
+            cells=cells,
+        )
+    missed = {
+        sized.context: sized.counted
+        for part in results.counted.values()
+        for sized in part.sized
+        if sized.counted and abs(sized.counted - sized.context) > max(8, sized.context // 100)
+    }
+    for context, counted in sorted(missed.items()):
+        yield Finding(
+            code="context-missed",
+            message=f"Prompts meant to have {context:,} tokens came to {counted:,}.",
+            remedy="Choose a context that is longer than the chat template and fits the engine.",
+            figure=counted,
+        )
+
+
+def tail_descriptive(results: Results) -> Iterator[Finding]:
+    pooled = {
+        (arm, cell): sum(len(row.samples) for row in rows)
+        for cell in results.cells
+        for arm in results.plan.arms
+        if (rows := results.rows_for(arm, cell))
+    }
+    thin = {key: size for key, size in pooled.items() if 0 < size < max(TAIL_REQUESTS.values())}
+    if thin:
+        fewest = min(thin.values())
+        stats = " and ".join(stat for stat, needed in TAIL_REQUESTS.items() if fewest < needed)
+        yield Finding(
+            code="tail-descriptive",
+            message=f"With as few as {wording.count(fewest, 'request')} for an arm in a cell, "
+            f"{stats} figures only describe this sample.",
+            remedy="A p95 needs 59 requests over all blocks, and a p99 needs 299.",
+            figure=fewest,
+            cells=tuple(dict.fromkeys(cell for _, cell in thin)),
+        )

@@ -1,0 +1,75 @@
+"""What a kind of gate provides."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal
+
+import attrs
+
+from anvil.decide import wording
+from anvil.decide.intervals import Bounds
+from anvil.decide.metrics import METRICS
+from anvil.decide.metrics.base import Metric
+from anvil.decide.results import Results
+from anvil.formats.plan import Gate, Plan
+from anvil.formats.summary import Status
+
+
+@attrs.frozen
+class Outcome:
+    status: Status
+    reason: str
+    gain: Bounds | None = None
+    figure: float | None = None
+    blocked_by: tuple[str, ...] = ()
+    waived: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class Trial:
+    """One candidate before the gates, on the first `blocks` blocks."""
+
+    results: Results
+    candidate: str
+    blocks: int
+    alpha: float
+
+
+class GateKind(ABC):
+    """Its docstring describes its key in the JSON Schema."""
+
+    value: ClassVar[Any]  # the type of its key in TOML
+    reads: ClassVar[Literal["metric", "suite"]] = "metric"
+    compares: ClassVar[bool] = False  # with the incumbent
+    takes_ignore_below: ClassVar[bool] = False
+    can_fail_early: ClassVar[bool] = False  # a failure on the first blocks is unlikely to be undone
+
+    def threshold(self, value: Any, metric: Metric | None) -> float:
+        return float(value)
+
+    @abstractmethod
+    def describe(self, gate: Gate) -> str: ...
+
+    def hopeless(self, gate: Gate, plan: Plan) -> str | None:
+        """Why even a perfect result could not pass."""
+        return None
+
+    @abstractmethod
+    def judge(self, gate: Gate, trial: Trial) -> Outcome:
+        """A gate on a metric is judged only once all the rows that it reads are usable."""
+
+
+def metric_of(gate: Gate) -> Metric:
+    return METRICS[gate.metric or ""]
+
+
+def unmeasurable(gate: Gate, plan: Plan) -> str | None:
+    needed = metric_of(gate).min_output_tokens
+    for cell in plan.cells:
+        if cell.output_tokens < needed and cell.id in gate.cells:
+            tokens = wording.count(needed, "output token")
+            return f"{gate.metric} needs at least {tokens}, and {cell.id} asks for fewer."
+    return None
+
+
+def no_ratio(gate: Gate, cell: str) -> Outcome:
+    return Outcome("inconclusive", f"{gate.metric} is zero in some block of {cell}: no ratio.")

@@ -1,0 +1,65 @@
+"""The statistics. A block is the unit of replication, so every interval is over blocks."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from functools import lru_cache
+
+import attrs
+import numpy as np
+
+ALPHA = 0.05
+EARLY_ALPHA = 0.01
+_EQUAL = 1e-9
+
+
+def at_least(value: float, limit: float) -> bool:
+    """Within 1e-9 is equal, so that rounding never decides a verdict."""
+    return value >= limit - _EQUAL
+
+
+@attrs.frozen
+class Bounds:
+    """An estimate with a one-sided bound at each end. One block gives no bounds."""
+
+    estimate: float
+    low: float | None = None
+    high: float | None = None
+
+
+@lru_cache(maxsize=1024)
+def _t_quantile(freedom: int, alpha: float) -> float:
+    from scipy.special import stdtrit  # slow to import, and freezing never needs it
+
+    return -float(stdtrit(freedom, alpha))
+
+
+def mean_bounds(values: Sequence[float], alpha: float) -> Bounds:
+    count, mean = len(values), statistics.fmean(values)
+    if count < 2:
+        return Bounds(mean)
+    variance = math.fsum((value - mean) ** 2 for value in values) / (count - 1)
+    reach = _t_quantile(count - 1, alpha) * math.sqrt(variance / count)
+    return Bounds(mean, mean - reach, mean + reach)
+
+
+def ratio_bounds(log_ratios: Sequence[float], alpha: float) -> Bounds:
+    logs = attrs.astuple(mean_bounds(log_ratios, alpha))
+    estimate, low, high = (None if log is None else math.exp(min(log, 700)) for log in logs)
+    return Bounds(estimate or 0.0, low, high)
+
+
+def gain_bounds(ratio: Bounds, higher_is_better: bool) -> Bounds:
+    sign = 1 if higher_is_better else -1
+    estimate = sign * (ratio.estimate - 1)
+    if ratio.low is None or ratio.high is None:
+        return Bounds(estimate)
+    return Bounds(estimate, *sorted((sign * (ratio.low - 1), sign * (ratio.high - 1))))
+
+
+def excess_error_chance(errors: int, total: int, other_errors: int, other_total: int) -> float:
+    """Fisher's one-sided test: the chance of this many errors or more, were both arms alike."""
+    from scipy.stats import fisher_exact
+
+    table = np.array([[errors, total - errors], [other_errors, other_total - other_errors]])
+    return float(fisher_exact(table, alternative="greater").pvalue)

@@ -1,0 +1,175 @@
+"""The summary's tables: cells, comparisons, quality and faults."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from anvil.decide import wording
+from anvil.decide.intervals import Bounds, gain_bounds, ratio_bounds
+from anvil.decide.judge import alpha_of
+from anvil.decide.metrics import METRICS
+from anvil.decide.quality import QualityRun, Scored
+from anvil.decide.results import Results, log_ratios
+from anvil.decide.rows import Row
+from anvil.formats import summary
+from anvil.formats.journal import Object
+from anvil.formats.plan import Cell
+
+
+def pin(stored: Object) -> summary.Pin:
+    return summary.Pin(path=stored.path, sha256=stored.sha256)
+
+
+def interval(bounds: Bounds | None) -> summary.Interval | None:
+    if bounds is None:
+        return None
+    return summary.Interval(estimate=bounds.estimate, low=bounds.low, high=bounds.high)
+
+
+def _effort(effort: str) -> str | None:
+    return None if effort == "default" else effort
+
+
+def _place(cell: Cell) -> dict[str, Any]:
+    return {
+        "cell": cell.id,
+        "workload": cell.workload,
+        "requested_context": cell.context,
+        "concurrency": cell.concurrency,
+        "attempted_warmth": cell.cache,
+        "reasoning_effort": _effort(cell.reasoning_effort),
+    }
+
+
+def cell_row(row: Row) -> summary.CellRow:
+    tally = row.run.tally
+    return summary.CellRow(
+        **_place(row.cell),
+        arm=row.arm,
+        block=row.block,
+        repeat=row.run.repeat,
+        source=pin(row.run.sources[0]),
+        more_sources=[pin(source) for source in row.run.sources[1:]],
+        attempted=tally.attempted,
+        passed=len(row.samples),
+        failed=len(tally.failures),
+        eligible=not row.breaches,
+        ineligible_because=list(row.breaches),
+        errors=dict(sorted(Counter(failure.kind for failure in tally.failures).items())),
+        finish_reasons=tally.finish_reasons,
+        achieved_concurrency=tally.achieved_concurrency,
+        wall_clock_ms=row.samples.window_ms,
+        metrics={name: figure.value for name, figure in row.figures.items()},
+    )
+
+
+def _spread(figures: dict[int, float | None]) -> summary.Spread | None:
+    known = [value for value in figures.values() if value is not None]
+    if not known:
+        return None
+    return summary.Spread(median=statistics.median(known), min=min(known), max=max(known))
+
+
+def comparisons(results: Results) -> Iterator[summary.Comparison]:
+    plan = results.plan
+    for arm in sorted(set(plan.arms) - {plan.incumbent}):
+        for cell in plan.cells:
+            shared = results.by_block(arm, cell.id).keys() & results.by_block(
+                plan.incumbent, cell.id
+            )
+            both = [*results.rows_for(arm, cell.id), *results.rows_for(plan.incumbent, cell.id)]
+            rows = [row for row in both if row.block in shared]
+            sound = bool(rows) and not any(row.breaches for row in rows)
+            for name, metric in METRICS.items():
+                ours = _spread(results.figures(arm, cell.id, name))
+                theirs = _spread(results.figures(plan.incumbent, cell.id, name))
+                if ours is None and theirs is None:
+                    continue
+                pairs = results.pairs(arm, cell.id, name)
+                ratio = ratio_bounds(log_ratios(pairs), alpha_of(plan)) if pairs else None
+                higher = metric.better == "higher"
+                yield summary.Comparison(
+                    **_place(cell),
+                    candidate=arm,
+                    metric=name,
+                    better=metric.better,
+                    blocks=len(shared),
+                    eligible=sound and all(row.figures[name].complete for row in rows),
+                    incumbent_figures=theirs,
+                    candidate_figures=ours,
+                    ratio=interval(ratio),
+                    gain=interval(gain_bounds(ratio, higher) if ratio and metric.better else None),
+                )
+
+
+def _observation(scored: Scored) -> summary.Observation:
+    failure, turns = scored.failure, scored.transcript.turns
+    blame = "protocol_failure" if scored.is_error else "final_answer_failure"
+    return summary.Observation(
+        case_id=scored.case.id,
+        repetition=scored.case.repetition,
+        passed=failure is None,
+        failure=summary.CaseFailure(code=failure.kind, message=failure.message)
+        if failure
+        else None,
+        failure_class=blame if failure else None,
+        prompt_tokens=turns[-1].prompt_tokens,
+        seconds=sum(turn.elapsed_ns for turn in turns) / 1e9,
+    )
+
+
+def quality_row(results: Results, scored: QualityRun) -> summary.QualityRow:
+    run = scored.run
+    observations = [_observation(case) for case in scored.cases]
+    failed = [observation for observation in observations if not observation.passed]
+    return summary.QualityRow(
+        arm=scored.arm,
+        suite=run.suite,
+        kind=results.plan.suites[run.suite].kind,
+        block=scored.part.block,
+        reasoning_effort=_effort(run.reasoning_effort),
+        artifact=run.events[0].transcripts.path,
+        sha256=run.events[0].transcripts.sha256,
+        more_sources=[pin(event.transcripts) for event in run.events[1:]],
+        attempted=len(observations),
+        passed=len(observations) - len(failed),
+        request_controls=run.events[0].request,
+        observations=observations,
+        failed_observations=failed,
+    )
+
+
+def faults(results: Results) -> Iterator[summary.FaultRow]:
+    for part in results.evidence.parts:
+        for launch in part.launches.values():
+            if fault := launch.fault:
+                yield summary.FaultRow(
+                    arm=launch.arm,
+                    block=part.block,
+                    run=part.run,
+                    blame=fault.blame,
+                    code=fault.code,
+                    message=fault.message,
+                    log=pin(launch.ended.log) if launch.ended and launch.ended.log else None,
+                )
+
+
+def failures(results: Results) -> Iterator[str]:
+    """A line for everything that went wrong, whether or not its block was repeated."""
+    for fault in faults(results):
+        whose = "" if fault.blame == "arm" else " (infrastructure)"
+        yield f"{fault.arm}, block {fault.block}{whose}: {fault.message}"
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for part in results.evidence.parts:
+        for arm, launch in part.launches.items():
+            for run in launch.cells:
+                for failure in run.tally.failures:
+                    groups.setdefault((arm, run.cell, failure.kind), []).append(failure.message)
+    for scored in results.quality:
+        for case in scored.cases:
+            if case.failure:
+                key = (scored.arm, f"suite {scored.run.suite}", case.failure.kind)
+                groups.setdefault(key, []).append(f"{case.case.id}: {case.failure.message}")
+    for (arm, where, kind), messages in sorted(groups.items()):
+        yield f"{arm}, {where}: {wording.count(len(messages), 'failure')} ({kind}). {messages[0]}"

@@ -1,0 +1,1 @@
+"""`anvil demo`: fetches a real engine and model, and writes an ordinary campaign for them."""

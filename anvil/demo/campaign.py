@@ -1,0 +1,62 @@
+"""Lays the demo's campaign out in the user's cache, with a fresh seed, and freezes it."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import attrs
+import platformdirs
+
+from anvil.demo.fetch import Say, Unavailable, fetch_engine, fetch_models
+from anvil.execute.attempts import Job, freeze
+
+
+@attrs.frozen
+class Demo:
+    job: Job
+    campaign: Path
+    fallback_reason: str | None
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("ANVIL_CACHE") or platformdirs.user_cache_dir("anvil")).absolute()
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[Path]:
+    """Two demos may start at once."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield folder
+
+
+def _write_campaign(template: str, folder: Path) -> Path:
+    # A new seed is a new plan, so each demo is a first attempt.
+    seed = f"\nseed = {secrets.randbelow(10**9)}\n"
+    for file in Path(__file__).with_name(template).glob("*.toml"):
+        text = file.read_text(encoding="utf-8").replace("\nseed = 0\n", seed)
+        (folder / file.name).write_text(text, encoding="utf-8")
+    return folder / "campaign.toml"
+
+
+def freeze_demo(simulated: bool, evidence: Path, say: Say) -> Demo:
+    reason = None
+    if not simulated:
+        with _alone_in(cache_folder() / "demo") as folder:
+            try:
+                fetch_engine(folder, say)
+                fetch_models(folder, say)
+            except Unavailable as error:
+                reason = str(error)
+                say(f"{reason}\nFalling back to the simulator.")
+            else:
+                campaign = _write_campaign("real", folder)
+                return Demo(freeze(campaign, evidence), campaign, None)
+    say("SIMULATED: no model runs, and the figures say nothing about any real engine.")
+    with _alone_in(cache_folder() / "demo-simulated") as folder:
+        campaign = _write_campaign("simulated", folder)
+        return Demo(freeze(campaign, evidence), campaign, reason)

@@ -1,0 +1,68 @@
+"""The untimed routes of a server: readiness, identity, tokenizing and counters."""
+
+import json
+import ssl
+from typing import Any
+
+import httpx
+
+from anvil import interrupts
+
+_MAX_REPLY_BYTES = 64 * 1024 * 1024
+
+
+class Api:
+    """A route that is missing, slow or garbled gives None: it lowers what is known, no more."""
+
+    def __init__(self, url: str, api_key: str | None = None) -> None:
+        self.url = url
+        self.last_error = ""
+        headers = {"Connection": "close"}
+        if api_key:
+            headers["Authorization"] = f"Bearer {api_key}"
+        # As on the timed path: the system's certificates, and no proxy from the environment.
+        secure = url.startswith("https")
+        tls = ssl.create_default_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._client = httpx.Client(headers=headers, trust_env=False, verify=tls)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def fetch(
+        self, path: str, body: object = None, timeout: float = 10
+    ) -> tuple[int, bytes] | None:
+        method = "GET" if body is None else "POST"
+        content = bytearray()
+        try:
+            with (
+                interrupts.waiting(),
+                self._client.stream(method, self.url + path, json=body, timeout=timeout) as reply,
+            ):
+                for piece in reply.iter_bytes():
+                    content += piece
+                    if len(content) > _MAX_REPLY_BYTES:
+                        return None
+                return reply.status_code, bytes(content)
+        except httpx.HTTPError as error:
+            self.last_error = str(error) or type(error).__name__
+            return None
+
+    def status(self, path: str) -> int | None:
+        reply = self.fetch(path)
+        return reply[0] if reply else None
+
+    def text(self, path: str, body: object = None, timeout: float = 10) -> str | None:
+        reply = self.fetch(path, body, timeout)
+        return reply[1].decode(errors="replace") if reply and reply[0] == 200 else None
+
+    def json(self, path: str, body: object = None, timeout: float = 10) -> Any:
+        try:
+            return json.loads(self.text(path, body, timeout) or "null")
+        except (ValueError, RecursionError):
+            return None
+
+
+def pick(document: Any, *path: str) -> Any:
+    for key in path:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document

@@ -1,0 +1,162 @@
+"""`anvil verify`: checks every pin and chain, then decides again from the raw records."""
+
+import json
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from anvil.decide.summary import decide
+from anvil.errors import BadInput, Damaged
+from anvil.evidence import files
+from anvil.evidence.bundle import JOURNAL, PLAN, SUMMARY, SUMS, Bundle, stored_files
+from anvil.evidence.compare import differences
+from anvil.evidence.reader import Reader
+from anvil.formats.summary import Summary
+
+_SUM_LINE = re.compile(r"([0-9a-f]{64}) [ *]((?:objects/|parts/)?\w[\w.-]*)")
+_MOST_DIFFERENCES = 20
+
+
+@attrs.define
+class Audit:
+    folder: Path
+    plan_sha256: str | None = None
+    sums_sha256: str | None = None
+    matched: list[str] = attrs.Factory(list)
+    mismatched: list[str] = attrs.Factory(list)
+    missing: list[str] = attrs.Factory(list)
+    problems: list[str] = attrs.Factory(list)
+    warnings: list[str] = attrs.Factory(list)
+    summary: Summary | None = None  # as recomputed
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def audit(folder: Path, recompute: bool = True) -> Audit:
+    result = Audit(folder)
+    listed = _listed(result)
+    bundle, pins, unknown = None, None, None
+    try:
+        bundle = Bundle(folder)
+        result.plan_sha256 = bundle.plan_sha256
+        if bundle.seal is None:
+            cause = "lost its seal" if listed else "has no seal: the run has not finished"
+            result.problems.insert(0, f"{JOURNAL} {cause}.")
+        pins = bundle.pins() | {JOURNAL: files.digest(folder, JOURNAL)}
+    except Damaged as error:
+        result.problems.append(str(error))
+    except BadInput as error:
+        unknown = error
+    _check_files(result, listed, pins)
+    if unknown and result.ok:  # a damaged plan can look like one of another version
+        raise unknown
+    if bundle and result.ok and recompute:
+        try:
+            result.summary = decide(Reader(bundle).evidence())
+            _compare(result, result.summary, bundle.plan.limitations)
+        except Damaged as error:
+            result.problems.append(str(error))
+    result.problems = list(dict.fromkeys(result.problems))
+    return result
+
+
+def _listed(result: Audit) -> dict[str, str]:
+    try:
+        data = files.read(result.folder, SUMS)
+    except Damaged as error:
+        result.missing.append(SUMS)
+        result.problems.append(str(error))
+        return {}
+    result.sums_sha256 = files.sha256(data)
+    listed: dict[str, str] = {}
+    *lines, rest = data.decode(errors="replace").split("\n")
+    for number, line in enumerate(lines, 1):
+        match = _SUM_LINE.fullmatch(line)
+        if match and match[2] not in listed:
+            listed[match[2]] = match[1]
+        else:
+            result.problems.append(f"{SUMS}, line {number}, is not a checksum of a new file.")
+    if rest or not lines:
+        result.problems.append(f"{SUMS} is cut short, or goes on after its last line.")
+    return listed
+
+
+def _check_files(result: Audit, listed: dict[str, str], pins: dict[str, str] | None) -> None:
+    def digest(name: str) -> str | Damaged:
+        try:
+            return files.digest(result.folder, name)
+        except Damaged as error:
+            return error
+
+    names = sorted({PLAN, JOURNAL, *listed, *(pins or {})})
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+        actual = dict(zip(names, threads.map(digest, names), strict=True))
+    problems = []
+    for name, found in actual.items():
+        pinned = {SUMS: listed.get(name), "the journals": (pins or {}).get(name)}
+        against = [source for source, value in pinned.items() if value not in (None, found)]
+        if isinstance(found, Damaged):
+            exists = os.path.lexists(result.folder / name)
+            (result.mismatched if exists else result.missing).append(name)
+            problems.append(str(found))
+        elif against:
+            result.mismatched.append(name)
+            problems.append(f"{name} does not match its hash in {' and '.join(against)}.")
+        else:
+            result.matched.append(name)
+        if listed and name not in listed:
+            problems.append(f"{SUMS} does not list {name}.")
+    if pins is not None and SUMMARY in pins:
+        strangers = sorted({*listed, *stored_files(result.folder)} - set(pins))
+        problems += [f"{name} is not part of the sealed evidence." for name in strangers]
+    result.problems += problems
+
+
+def _compare(result: Audit, summary: Summary, own_limitations: tuple[str, ...]) -> None:
+    try:
+        stored: Any = json.loads(files.read(result.folder, SUMMARY), object_pairs_hook=_unique)
+    except (ValueError, RecursionError) as error:
+        raise Damaged(f"{SUMMARY} is not sound JSON: {error}.") from None
+    found = list(differences(stored, json.loads(summary.encoded())))
+    wrong = [difference for difference in found if not difference.only_wording]
+    result.problems += [
+        f"{SUMMARY} says that {where or 'it'} is {stated}, but the records give {recomputed}."
+        for where, stated, recomputed, _ in wrong[:_MOST_DIFFERENCES]
+    ]
+    if len(wrong) > _MOST_DIFFERENCES:
+        result.problems.append(
+            f"{SUMMARY} differs in {len(wrong) - _MOST_DIFFERENCES} more places."
+        )
+    elif not wrong:
+        due = [*(finding["message"] for finding in stored["findings"]), *own_limitations]
+        if stored["limitations"] != due:
+            result.problems.append(f"{SUMMARY}'s limitations are not its findings and the plan's.")
+        elif found:
+            result.warnings.append(
+                f"{SUMMARY} is worded differently from this anvil's, first at {found[0].where}. "
+                "Wording is not verified: `anvil decide` prints the recomputed text."
+            )
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """With a repeated key, two readers could see two verdicts."""
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        raise ValueError("a key is repeated")
+    return table
+
+
+def verified_summary(folder: Path) -> Summary:
+    result = audit(folder)
+    if not result.ok or result.summary is None:
+        raise Damaged(
+            f"{folder} does not verify, so it holds no decision: {result.problems[0]} "
+            "`anvil verify` lists every fault."
+        )
+    return result.summary

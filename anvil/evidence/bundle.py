@@ -1,0 +1,222 @@
+"""One attempt's folder: making it, opening it, appending to it and sealing it."""
+
+import fcntl
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from anvil import __version__
+from anvil.errors import BadInput, Damaged, Unfinished
+from anvil.evidence import files
+from anvil.evidence.chain import Chain, read_chain
+from anvil.evidence.journal import Journal
+from anvil.evidence.store import Store
+from anvil.formats import journal
+from anvil.formats.plan import Plan, parse_plan
+
+PLAN = "plan.json"
+JOURNAL = "journal.jsonl"
+SUMMARY = "summary.json"
+SUMS = "SHA256SUMS"
+LOCAL = "local.json"
+FOLDERS = ("objects", "parts")
+
+EventT = TypeVar("EventT", bound=journal.Event)
+
+
+def part_path(block: int, run: int) -> str:
+    return f"parts/{journal.part_name(block, run)}.jsonl"
+
+
+def bundle_folder(path: Path) -> Path:
+    """The bundle that a path names: its folder, or one of the files at its top."""
+    if not os.path.exists(path):
+        raise BadInput(f"{path} does not exist.")
+    folder = path.parent if path.name in (PLAN, JOURNAL, SUMMARY, SUMS) else path
+    if not any(os.path.lexists(folder / name) for name in (PLAN, JOURNAL)):
+        inside = sorted(folder.glob(f"*/{JOURNAL}")) if folder.is_dir() else []
+        hint = f" Did you mean {inside[-1].parent}?" if inside else ""
+        raise BadInput(f"{path} is not an anvil bundle: it has no {PLAN} or {JOURNAL}.{hint}")
+    return folder
+
+
+def stored_files(folder: Path) -> list[str]:
+    """What lies in objects/ and parts/, but for hidden files such as a file browser leaves."""
+    return sorted(
+        f"{name}/{entry}"
+        for name in FOLDERS
+        if (folder / name).is_dir()
+        for entry in os.listdir(folder / name)
+        if not entry.startswith(".")
+    )
+
+
+class Bundle:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.store = Store(path)
+        self._plan_bytes = files.read(path, PLAN)
+        self.plan_sha256 = files.sha256(self._plan_bytes)
+        self._load()
+        self.plan: Plan = parse_plan(self._plan_bytes)
+
+    def _load(self) -> None:
+        data = files.read(self.path, JOURNAL)
+        try:
+            chain = read_chain(JOURNAL, data, self.plan_sha256, journal.MainEvent)
+        except Damaged:
+            if self.plan_sha256.encode() in data:
+                parse_plan(self._plan_bytes)  # an unknown version is the better explanation
+            raise
+        self.events, self.torn = chain.events, chain.torn
+        self._journal = Journal(self.path / JOURNAL, chain.head)
+        if not self.events or self.all(journal.Created) != self.events[:1]:
+            raise Damaged(f"{JOURNAL} does not begin with the bundle's creation.")
+        if self.all(journal.Sealed) and (self.torn or self.all(journal.Sealed) != self.events[-1:]):
+            raise Damaged(f"{JOURNAL} goes on after its seal.")
+
+    @classmethod
+    def create(
+        cls,
+        path: Path,
+        plan_bytes: bytes,
+        sources: Mapping[str, bytes],
+        git: journal.Git | None,
+        prior: Sequence[journal.PriorAttempt],
+    ) -> "Bundle":
+        """The folder appears whole, or not at all."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = files.temporary_beside(path)
+        draft.mkdir()
+        try:
+            store = Store(draft)
+            files.write_durably(draft / PLAN, plan_bytes)
+            Journal(draft / JOURNAL, files.sha256(plan_bytes)).append(
+                journal.Created(
+                    anvil=__version__,
+                    attempt=len(prior) + 1,
+                    salt=secrets.token_hex(16),
+                    sources=[
+                        journal.Source(name=name, content=store.put(content))
+                        for name, content in sources.items()
+                    ],
+                    git=git,
+                    prior=list(prior),
+                )
+            )
+            try:
+                draft.rename(path)
+            except OSError:
+                if not (path / JOURNAL).exists():  # else another anvil made it just now
+                    raise
+            files.sync_folder(path.parent)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return cls(path)
+
+    def all(self, kind: type[EventT]) -> list[EventT]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def created(self) -> journal.Created:
+        return self.all(journal.Created)[0]
+
+    @property
+    def seal(self) -> journal.Sealed | None:
+        return next(iter(self.all(journal.Sealed)), None)
+
+    def remember_source(self, folder: Path) -> None:
+        text = json.dumps({"source": str(folder.resolve())}) + "\n"
+        files.write_durably(self.path / LOCAL, text.encode())
+
+    def source(self) -> Path | None:
+        try:
+            return Path(json.loads(files.read(self.path, LOCAL))["source"])
+        except (Damaged, ValueError, KeyError, TypeError):
+            return None
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the bundle against other runs, and mend a journal that a crash left torn."""
+        with (self.path / JOURNAL).open("r+b") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Unfinished(f"Another anvil is running {self.path} now.") from None
+            self._load()
+            if self.torn:
+                kept = self.store.put(self.torn)
+                file.truncate(file.seek(-len(self.torn), os.SEEK_END))
+                self.torn = b""
+                self.append(journal.Salvaged(what=f"a torn line of {JOURNAL}", content=kept))
+            yield
+
+    def append(self, event: journal.Event) -> None:
+        self._journal.append(event)
+        self.events.append(event)
+
+    def open_part(self, block: int, run: int) -> Journal:
+        self.append(journal.PartOpened(block=block, run=run))
+        (self.path / "parts").mkdir(exist_ok=True)
+        files.sync_folder(self.path)
+        return Journal(self.path / part_path(block, run), self.plan_sha256)
+
+    def close_part(self, block: int, run: int) -> None:
+        name = part_path(block, run)
+        if not (self.path / name).exists():  # a crash came before its first event
+            (self.path / "parts").mkdir(exist_ok=True)
+            files.write_durably(self.path / name, b"")
+        self.append(journal.PartClosed(block=block, run=run, sha256=files.digest(self.path, name)))
+
+    def unclosed_parts(self) -> list[journal.PartOpened]:
+        closed = {(event.block, event.run) for event in self.all(journal.PartClosed)}
+        return [
+            part for part in self.all(journal.PartOpened) if (part.block, part.run) not in closed
+        ]
+
+    def part_chain(self, block: int, run: int, pinned: str | None = None) -> Chain:
+        name = part_path(block, run)
+        data = files.read(self.path, name) if pinned or (self.path / name).exists() else b""
+        if pinned and files.sha256(data) != pinned:
+            raise Damaged(f"{name} has changed since {JOURNAL} pinned it.")
+        return read_chain(name, data, self.plan_sha256, journal.PartEvent)
+
+    def pins(self) -> dict[str, str]:
+        """Every file that the journals vouch for, with its sha256."""
+        pins = {PLAN: self.plan_sha256}
+        events = list(self.events)
+        for closed in self.all(journal.PartClosed):
+            pins[part_path(closed.block, closed.run)] = closed.sha256
+            events += self.part_chain(closed.block, closed.run, closed.sha256).events
+        pins.update({name.path: name.sha256 for e in events for name in journal.objects_in(e)})
+        if self.seal:
+            pins[SUMMARY] = self.seal.summary_sha256
+        return pins
+
+    def write_seal(self, summary: bytes) -> None:
+        """The seal's own line is written last, so a crash on the way leaves the bundle open."""
+        for name in (".", *FOLDERS):
+            for leftover in (self.path / name).glob(f"{files.TEMPORARY}*"):
+                leftover.unlink()
+        pins = self.pins() | {SUMMARY: files.sha256(summary)}
+        unnamed = []
+        for name in stored_files(self.path):
+            digest = files.digest(self.path, name)
+            if name not in pins and name == f"objects/{digest}":
+                unnamed.append(journal.Object(sha256=digest))
+                pins[name] = digest
+            if pins.get(name) != digest:
+                raise Damaged(f"{name} is not as this run wrote it, so the bundle is not sealed.")
+        seal = journal.Sealed(summary_sha256=pins[SUMMARY], unnamed=unnamed)
+        line = self._journal.line(seal)
+        pins[JOURNAL] = files.sha256(files.read(self.path, JOURNAL) + line)
+        sums = "".join(f"{digest}  {name}\n" for name, digest in sorted(pins.items()))
+        files.write_durably(self.path / SUMMARY, summary)
+        files.write_durably(self.path / SUMS, sums.encode())
+        self._journal.append_line(line)
+        self.events.append(seal)

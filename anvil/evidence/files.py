@@ -1,0 +1,74 @@
+"""Durable writes, and reads that do not trust what they open."""
+
+import errno
+import hashlib
+import io
+import os
+import secrets
+import stat
+from pathlib import Path
+
+from anvil.errors import Damaged
+
+TEMPORARY = ".tmp-"
+MAX_DOCUMENT_BYTES = 1024 * 1024 * 1024
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def temporary_beside(path: Path) -> Path:
+    return path.with_name(TEMPORARY + secrets.token_hex(8))
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """After a crash the file is whole, or as it was."""
+    temporary = temporary_beside(path)
+    try:
+        with temporary.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def _open(root: Path, name: str) -> io.BufferedReader:
+    """A link could lead out of the bundle, and a pipe would never end."""
+    path = root / name
+    try:
+        if path.parent != root and path.parent.is_symlink():
+            raise OSError(errno.ELOOP, "")
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        raise Damaged(f"{name} is missing.") from None
+    except OSError as error:
+        why = "it is a link" if error.errno == errno.ELOOP else error.strerror
+        raise Damaged(f"{name} cannot be read: {why}.") from None
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise Damaged(f"{name} is not a regular file.")
+    return open(descriptor, "rb")
+
+
+def read(root: Path, name: str) -> bytes:
+    with _open(root, name) as file:
+        if os.fstat(file.fileno()).st_size > MAX_DOCUMENT_BYTES:
+            raise Damaged(f"{name} is over the limit of 1 GiB.")
+        return file.read()
+
+
+def digest(root: Path, name: str) -> str:
+    with _open(root, name) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

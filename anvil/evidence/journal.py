@@ -1,0 +1,41 @@
+"""Appends events to a journal. An event is on disk before `append` returns."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from anvil.evidence import files
+from anvil.formats.journal import Event
+
+
+class Journal:
+    def __init__(self, path: Path, head: str) -> None:
+        self._path = path
+        self._head = head
+
+    def line(self, event: Event) -> bytes:
+        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        return (
+            msgspec.json.encode(msgspec.structs.replace(event, prev=self._head, time=now)) + b"\n"
+        )
+
+    def append(self, event: Event) -> None:
+        self.append_line(self.line(event))
+
+    def append_line(self, line: bytes) -> None:
+        with self._path.open("ab", buffering=0) as file:
+            size = file.tell()
+            try:
+                written = 0
+                while written < len(line):
+                    written += file.write(line[written:])
+                os.fsync(file.fileno())
+            except OSError:
+                # On a full disk, half a line would break the chain under the next one.
+                file.truncate(size)
+                raise
+        self._head = files.sha256(line)
+        if not size:
+            files.sync_folder(self._path.parent)

@@ -1,0 +1,52 @@
+"""Write-once zstandard files, each named by the sha256 of its stored bytes.
+
+`put` returns only once the object is durable, so a journal never names one that is not.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import zstandard
+
+from anvil.errors import Damaged
+from anvil.evidence import files
+from anvil.formats.journal import Object
+
+T = TypeVar("T")
+
+MAX_OBJECT_BYTES = 512 * 1024 * 1024
+
+
+class Store:
+    def __init__(self, bundle: Path) -> None:
+        self._bundle = bundle
+
+    def put(self, content: bytes) -> Object:
+        stored = zstandard.ZstdCompressor(level=3).compress(content)
+        name = Object(sha256=files.sha256(stored))
+        path = self._bundle / name.path
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            files.write_durably(path, stored)
+        return name
+
+    def get(self, name: Object) -> bytes:
+        stored = files.read(self._bundle, name.path)
+        if files.sha256(stored) != name.sha256:
+            raise Damaged(f"{name.path} has changed: it does not hash to its name.")
+        try:
+            if not 0 <= zstandard.frame_content_size(stored) <= MAX_OBJECT_BYTES:
+                raise Damaged(f"{name.path} does not declare a size within the limit of 512 MiB.")
+            return zstandard.ZstdDecompressor().decompress(stored, allow_extra_data=False)
+        except zstandard.ZstdError as error:
+            raise Damaged(f"{name.path} is not a zstandard frame: {error}.") from None
+
+    def lines(self, name: Object, kind: type[T]) -> Iterator[T]:
+        decoder = msgspec.json.Decoder(kind)
+        for number, line in enumerate(self.get(name).splitlines(), 1):
+            try:
+                yield decoder.decode(line)
+            except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+                raise Damaged(f"{name.path}, line {number}, is not a record: {error}.") from None

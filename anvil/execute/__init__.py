@@ -1,0 +1,1 @@
+"""Walks a plan. This is the only code that orders side effects."""

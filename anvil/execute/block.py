@@ -1,0 +1,174 @@
+"""Runs one block into a part: each arm is launched, measured and stopped in turn."""
+
+import secrets
+import time
+from collections.abc import Sequence
+
+import attrs
+import psutil
+
+from anvil import __version__, interrupts
+from anvil.errors import Unfinished
+from anvil.evidence.bundle import Bundle
+from anvil.evidence.journal import Journal
+from anvil.execute.cell import CellRunner
+from anvil.execute.context import LaunchContext, Passages
+from anvil.execute.progress import START, Progress
+from anvil.execute.server import LaunchFault, Server
+from anvil.execute.site import Site
+from anvil.execute.suite import run_suite
+from anvil.execute.warm_up import warm_up
+from anvil.formats import journal, nonces
+from anvil.lab import host, logs
+from anvil.load.endpoint import Endpoint
+
+_SIMULATOR = "anvil-sim"
+
+
+@attrs.define
+class Started:
+    """What a run has started, so that it can make sure at the end that all of it is gone."""
+
+    markers: set[str] = attrs.Factory(set)
+    survivors: set[psutil.Process] = attrs.Factory(set)
+
+
+@attrs.define
+class BlockRunner:
+    bundle: Bundle
+    site: Site
+    progress: Progress
+    started: Started
+    block: int
+    run: int
+    _passages: Passages = attrs.Factory(dict)
+
+    def launch_all(self, arms: Sequence[str]) -> None:
+        bundle = self.bundle
+        part = bundle.open_part(self.block, self.run)
+        try:
+            part.append(
+                journal.BlockStarted(
+                    block=self.block,
+                    run=self.run,
+                    salt=bundle.created.salt,
+                    anvil=__version__,
+                    host=host.facts(),
+                )
+            )
+            for arm in arms:
+                interrupts.check()
+                fault = self._launch(part, arm)
+                # Without the incumbent or a sound host, the rest of the block would prove nothing.
+                if fault and (fault.blame == "infrastructure" or arm == bundle.plan.incumbent):
+                    return
+            part.append(journal.BlockFinished())
+        finally:
+            bundle.close_part(self.block, self.run)
+
+    def _launch(self, part: Journal, name: str) -> LaunchFault | None:
+        arm = self.bundle.plan.arms[name]
+        if changed := self.site.changed_pin(arm):
+            raise Unfinished(changed)
+        marker = secrets.token_hex(16)
+        self.started.markers.add(marker)
+        part.append(journal.LaunchStarted(arm=name, marker=marker))
+        server = Server(arm, self.site, marker)
+        fault: LaunchFault | None = None
+        finished = False
+
+        def blame(found: LaunchFault) -> LaunchFault:
+            message = self.site.redact(str(found))
+            part.append(
+                journal.Fault(arm=name, blame=found.blame, code=found.code, message=message)
+            )
+            self.progress.display.say(f"block {self.block}  {name}  {found.code}: {message}")
+            return found
+
+        try:
+            try:
+                self._measure(self._context(part, name, server))
+            except LaunchFault as found:
+                # An engine whose files were changed under it is not to blame for what follows.
+                if not (changed := self.site.changed_pin(arm)):
+                    fault = blame(found)
+            if changed := changed or self.site.changed_pin(arm):
+                raise Unfinished(changed)
+            finished = True
+        finally:
+            survivors = server.stop()
+            self.started.survivors |= survivors
+            if not (fault or changed):
+                if death := server.cause_of_death():
+                    fault = blame(death)
+                elif survivors:
+                    fault = blame(
+                        LaunchFault("infrastructure", "not-stopped", "It would not stop.")
+                    )
+            log = logs.read(marker)
+            part.append(
+                journal.LaunchEnded(
+                    arm=name,
+                    outcome="fault" if fault else "finished" if finished else "interrupted",
+                    log=None
+                    if log is None
+                    else self.bundle.store.put(self.site.redact(log).encode()),
+                )
+            )
+            logs.discard(marker)
+        return fault
+
+    def _context(self, part: Journal, name: str, server: Server) -> LaunchContext:
+        bundle = self.bundle
+        plan, arm = bundle.plan, bundle.plan.arms[name]
+        part_name = journal.part_name(self.block, self.run)
+        return LaunchContext(
+            plan=plan,
+            block=self.block,
+            arm=name,
+            key=nonces.launch_key(bundle.plan_sha256, bundle.created.salt, part_name, name),
+            server=server,
+            endpoint=Endpoint(
+                server.api.url, arm.model.served_name, plan.idle_timeout_s, self.site.api_key(arm)
+            ),
+            part=part,
+            store=bundle.store,
+            redact=self.site.redact,
+            display=self.progress.display,
+            passages=self._passages,
+        )
+
+    def _measure(self, launch: LaunchContext) -> None:
+        with self.progress.step(self.block, launch.arm, START) as step:
+            _bring_up(launch)
+            warm_up(launch)
+            step.result = "ready and warm"
+        for cell in launch.plan.cells:
+            for repeat in range(1, cell.repeats + 1):
+                with self.progress.step(self.block, launch.arm, cell.id) as step:
+                    step.result = CellRunner(launch, cell, repeat).run()
+        for name, suite in launch.plan.suites_in(self.block):
+            for effort in suite.reasoning_effort:
+                with self.progress.step(self.block, launch.arm, f"suite {name}") as step:
+                    step.result = run_suite(launch, name, effort)
+
+
+def _bring_up(launch: LaunchContext) -> None:
+    server, began = launch.server, time.monotonic()
+    server.start()
+    ready_s = round(time.monotonic() - began, 3)
+    if server.exposed:
+        launch.display.say(f"Warning: {launch.arm} listens on every interface. Pass it {{host}}.")
+    identity = server.dialect.identity(server.api, launch.endpoint.model)
+    launch.part.append(
+        journal.Ready(
+            arm=launch.arm,
+            ready_s=ready_s,
+            identity={
+                k: launch.redact(v) if isinstance(v, str) else v for k, v in identity.items()
+            },
+            simulated=any(
+                str(identity.get(k)).startswith(_SIMULATOR) for k in ("owned_by", "version")
+            ),
+        )
+    )

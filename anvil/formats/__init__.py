@@ -1,0 +1,1 @@
+"""What anvil stores, as types. Every other package meets the others through these."""

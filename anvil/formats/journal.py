@@ -1,0 +1,238 @@
+"""The events of the main journal and of the parts.
+
+A line is one event. `prev` is the sha256 of the line before it, newline included, and of
+plan.json for the first. Both `prev` and `time` are filled in as the line is written.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from anvil.formats.records import Failure, TokenCount
+
+Sha256 = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+Ordinal = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
+Verdict = Literal["promote", "reject", "inconclusive"]
+Identity = dict[str, str | int | None]
+
+
+def part_name(block: int, run: int) -> str:
+    return f"block-{block}-run-{run}"
+
+
+class Value(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Object(Value, frozen=True, kw_only=True):
+    """Names a file under objects/."""
+
+    sha256: Sha256
+
+    @property
+    def path(self) -> str:
+        return f"objects/{self.sha256}"
+
+
+class Event(Value, frozen=True, kw_only=True, tag_field="event"):
+    prev: str = ""
+    time: str = ""
+
+
+def objects_in(value: object) -> Iterator[Object]:
+    """Every object that an event names, at any depth."""
+    if isinstance(value, Object):
+        yield value
+    elif isinstance(value, Value):
+        for field in msgspec.structs.astuple(value):
+            yield from objects_in(field)
+    elif isinstance(value, list):
+        for item in value:
+            yield from objects_in(item)
+
+
+# The main journal.
+
+
+class Source(Value, frozen=True, kw_only=True):
+    name: str  # relative to the campaign file
+    content: Object
+
+
+class Git(Value, frozen=True, kw_only=True):
+    commit: str | None
+    dirty: bool
+    uncommitted: list[str]
+
+
+class PriorAttempt(Value, frozen=True, kw_only=True):
+    attempt: Ordinal
+    journal_sha256: Sha256
+    verdict: Verdict
+    counts: bool  # false where it ended before it had learnt anything about a candidate
+
+
+class Created(Event, frozen=True, kw_only=True, tag="created"):
+    anvil: str
+    attempt: Ordinal
+    salt: str
+    sources: list[Source]
+    git: Git | None
+    prior: list[PriorAttempt]
+
+
+class PartOpened(Event, frozen=True, kw_only=True, tag="part-opened"):
+    block: Ordinal
+    run: Ordinal
+
+
+class PartClosed(Event, frozen=True, kw_only=True, tag="part-closed"):
+    block: Ordinal
+    run: Ordinal
+    sha256: Sha256
+
+
+class Salvaged(Event, frozen=True, kw_only=True, tag="salvaged"):
+    """Something that a crash left outside the chain: a torn line, or an engine's log."""
+
+    what: str
+    content: Object
+
+
+class Dropped(Event, frozen=True, kw_only=True, tag="dropped"):
+    arm: str
+    after_block: int
+    gate: str
+
+
+class Restored(Event, frozen=True, kw_only=True, tag="restored"):
+    survivors: list[int]  # ids of processes that anvil started and could not stop
+
+
+class Sealed(Event, frozen=True, kw_only=True, tag="sealed"):
+    summary_sha256: Sha256
+    unnamed: list[Object]  # stored just before a crash, and never journaled
+
+
+MainEvent = Created | PartOpened | PartClosed | Salvaged | Dropped | Restored | Sealed
+
+
+# A part: one run of one block.
+
+
+class Host(Value, frozen=True, kw_only=True):
+    system: str
+    machine: str
+    cpus: int | None
+    memory_bytes: int
+
+
+class BlockStarted(Event, frozen=True, kw_only=True, tag="block-started"):
+    block: Ordinal
+    run: Ordinal
+    salt: str
+    anvil: str
+    host: Host
+
+
+class ArmEvent(Event, frozen=True, kw_only=True):
+    arm: str
+
+
+class LaunchStarted(ArmEvent, frozen=True, kw_only=True, tag="launch-started"):
+    # In the environment of each process of the launch, so they can be found after a crash.
+    marker: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{32}$", max_length=32)]
+
+
+class Ready(ArmEvent, frozen=True, kw_only=True, tag="ready"):
+    ready_s: float
+    identity: Identity
+    simulated: bool
+
+
+class Probe(Value, frozen=True, kw_only=True):
+    """An unmeasured request."""
+
+    words: TokenCount
+    prompt_tokens: TokenCount | None
+    cached_tokens: TokenCount | None
+    failure: Failure | None
+
+
+class WarmedUp(ArmEvent, frozen=True, kw_only=True, tag="warmed-up"):
+    unrelated: list[Probe]  # what these find cached is the chat template
+    repeated: list[Probe]  # one prompt twice: is there a cache at all?
+    others: list[Probe]
+
+
+class Sized(Event, frozen=True, kw_only=True, tag="sized"):
+    purpose: str
+    context: int
+    counted: int | None
+    sized_on: str
+    method: Literal["tokenize", "usage", "estimate"]
+
+
+class CellEvent(ArmEvent, frozen=True, kw_only=True):
+    cell: str
+    repeat: Ordinal
+
+
+class Primed(CellEvent, frozen=True, kw_only=True, tag="primed"):
+    attempted: TokenCount
+    failures: list[Failure]
+
+
+class Segment(CellEvent, frozen=True, kw_only=True, tag="segment"):
+    records: Object
+    text: Object
+
+
+class Counters(Value, frozen=True, kw_only=True):
+    generated_tokens: float | None = None
+    spec_drafts: float | None = None
+    spec_accepted: float | None = None
+
+
+class CellFinished(CellEvent, frozen=True, kw_only=True, tag="cell-finished"):
+    before: Counters
+    after: Counters
+
+
+class Transcripts(ArmEvent, frozen=True, kw_only=True, tag="transcripts"):
+    suite: str
+    reasoning_effort: str
+    request: dict[str, Any]  # the controls that were sent with every case
+    transcripts: Object
+
+
+class Fault(ArmEvent, frozen=True, kw_only=True, tag="fault"):
+    blame: Literal["arm", "infrastructure"]
+    code: str
+    message: str
+
+
+class LaunchEnded(ArmEvent, frozen=True, kw_only=True, tag="launch-ended"):
+    outcome: Literal["finished", "fault", "interrupted"]
+    log: Object | None
+
+
+class BlockFinished(Event, frozen=True, kw_only=True, tag="block-finished"):
+    pass
+
+
+PartEvent = (
+    BlockStarted
+    | LaunchStarted
+    | Ready
+    | WarmedUp
+    | Sized
+    | Primed
+    | Segment
+    | CellFinished
+    | Transcripts
+    | Fault
+    | LaunchEnded
+    | BlockFinished
+)

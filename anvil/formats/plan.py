@@ -1,0 +1,168 @@
+"""The frozen plan: everything that a run needs, and nothing about where or when it runs.
+
+Its canonical bytes name the campaign. Null values are left out of those bytes, so a key added
+after the first release must default to None: it then enters a plan only when it is set.
+"""
+
+import json
+from typing import Annotated, Literal
+
+import rfc8785
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+
+from anvil.errors import BadInput
+
+PLAN_VERSION = "anvil.plan/v1"
+RULES_VERSION = "anvil.rules/v1"
+REPLICATION = 3  # fewer blocks than this make a scout
+MAX_BLOCKS = 1000
+
+Count = Annotated[int, Field(ge=1)]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class Model(Frozen):
+    id: str
+    served_name: str
+    revision: str | None = None
+    quantization: str | None = None
+    context_tokens: int | None = None
+
+
+class Engine(Frozen):
+    kind: str
+    url: str | None = None
+    """The server's root, without /v1."""
+    command: tuple[str, ...] | None = None
+    folder: str | None = None
+    """Where the command runs, relative to the campaign file."""
+    flags: dict[str, tuple[str, ...]]
+    """Each flag as it is typed, and the arguments that follow it."""
+    env: dict[str, str]
+    pins: dict[str, str]
+    """Path, relative to the campaign file, to sha256."""
+    ready_timeout_s: float
+    api_key_env: str | None = None
+    pass_env: tuple[str, ...]
+
+    def arguments(self) -> list[str]:
+        """The whole command line, with its placeholders still in it."""
+        flags = [word for name in sorted(self.flags) for word in (name, *self.flags[name])]
+        return [*(self.command or ()), *flags]
+
+
+class Arm(Frozen):
+    role: Literal["incumbent", "candidate", "control"]
+    model: Model
+    engine: Engine
+    request: dict[str, JsonValue]
+
+
+class Cell(Frozen):
+    id: str
+    workload: str
+    context: Count
+    concurrency: Count
+    cache: Literal["cold", "warm", "as-is"]
+    reasoning_effort: str
+    output_tokens: Count
+    fixed_length: bool
+    requests: Count
+    repeats: Count
+    warm_prompts: Count | None = None
+    """How many distinct prompts a warm cell primes and then goes round."""
+    max_error_rate: float
+    gated: bool
+
+
+class Suite(Frozen):
+    kind: str
+    blocks: Count
+    """It runs in this many of the first blocks."""
+    repetitions: Count
+    reasoning_effort: tuple[str, ...]
+    options: dict[str, JsonValue]
+
+
+class Gate(Frozen):
+    kind: str
+    threshold: float
+    metric: str | None = None
+    cells: tuple[str, ...] = ()
+    suite: str | None = None
+    ignore_below: float | None = None
+    waive: tuple[str, ...] = ()
+
+
+class Plan(Frozen):
+    version: Literal["anvil.plan/v1"] = Field(alias="schema")
+    rules: Literal["anvil.rules/v1"]
+    name: str
+    seed: int
+    blocks: Annotated[int, Field(ge=1, le=MAX_BLOCKS)]
+    idle_timeout_s: float
+    incumbent: str
+    arms: dict[str, Arm]
+    order: tuple[tuple[str, ...], ...]
+    """For each block, the arms in the order of their launch."""
+    cells: tuple[Cell, ...]
+    suites: dict[str, Suite]
+    gates: dict[str, Gate]
+    limitations: tuple[str, ...]
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> "Plan":
+        cells = {cell.id for cell in self.cells}
+        if [name for name, arm in self.arms.items() if arm.role == "incumbent"] != [self.incumbent]:
+            raise ValueError("it does not have exactly one incumbent")
+        if len(self.order) != self.blocks or any(
+            sorted(arms) != sorted(self.arms) for arms in self.order
+        ):
+            raise ValueError("its order does not hold every arm once in every block")
+        for name, gate in self.gates.items():
+            reads_cells = gate.metric and gate.cells and cells.issuperset(gate.cells)
+            if not (reads_cells or gate.suite in self.suites):
+                raise ValueError(f"its gate {name} reads nothing that it measures")
+        return self
+
+    @property
+    def candidates(self) -> list[str]:
+        return sorted(name for name, arm in self.arms.items() if arm.role == "candidate")
+
+    @property
+    def is_scout(self) -> bool:
+        return self.blocks < REPLICATION
+
+    def suites_in(self, block: int) -> list[tuple[str, Suite]]:
+        return [(name, s) for name, s in sorted(self.suites.items()) if block <= s.blocks]
+
+    def canonical(self) -> bytes:
+        return rfc8785.dumps(self.model_dump(mode="json", by_alias=True, exclude_none=True))
+
+
+def parse_plan(data: bytes) -> Plan:
+    try:
+        document = json.loads(data)
+        versions = (document["schema"], document["rules"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise BadInput("plan.json is not an anvil plan.") from None
+    for found, known in zip(versions, (PLAN_VERSION, RULES_VERSION), strict=True):
+        if found != known:
+            raise BadInput(
+                f"plan.json has the unknown version {found!r}; this anvil knows {known}. "
+                "Upgrade anvil to open it."
+            )
+    try:
+        return Plan.model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise BadInput(
+            f"plan.json is not a plan that this anvil understands ({where}: {first['msg']}). "
+            "A newer anvil may have written it."
+        ) from None

@@ -1,0 +1,220 @@
+"""summary.json: a superset of the `anvil-serving` decision summary, under the same schema name.
+
+A key with a default here is one that a summary from elsewhere may lack. anvil writes them all.
+"""
+
+from typing import Annotated, Final, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from anvil.formats.journal import Verdict
+
+SUMMARY_VERSION: Final = "anvil-serving.benchmark-decision-summary/v1"
+# Wording may improve between releases, so `verify` does not hold a summary to it.
+PROSE_KEYS = frozenset(
+    {"reason", "message", "remedy", "next_gate", "completion_scope", "limitations", "failures"}
+)
+
+Status = Literal["pass", "fail", "inconclusive"]
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Tally = Annotated[int, Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="allow", frozen=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class Pin(Section):
+    path: str
+    sha256: Digest
+
+
+class Placed(Section):
+    """Says which cell something belongs to."""
+
+    cell: str | None = None
+    workload: str | None = None
+    requested_context: int | None = None
+    concurrency: int | None = None
+    attempted_warmth: str | None = None
+    reasoning_effort: str | None = None
+
+
+class CellRow(Placed):
+    """One arm's run of one cell, in one block and repeat."""
+
+    arm: str
+    block: int | None = None
+    repeat: int | None = None
+    source: Pin
+    """The first segment of raw records."""
+    more_sources: list[Pin] = []
+    attempted: Tally
+    passed: Tally
+    failed: Tally
+    eligible: bool
+    ineligible_because: list[str] = []
+    errors: dict[str, int] = {}
+    finish_reasons: dict[str, int] = {}
+    achieved_concurrency: int | None = None
+    wall_clock_ms: float | None = None
+    metrics: dict[str, float | None]
+
+
+class CaseFailure(Section):
+    code: str
+    message: str
+
+
+class Observation(Section):
+    case_id: str | None
+    repetition: int | None = None
+    passed: bool
+    failure: CaseFailure | None = None
+    failure_class: str | None = None
+    prompt_tokens: int | None = None
+    seconds: float | None = None
+
+
+class QualityRow(Section):
+    arm: str | None = None
+    suite: str
+    kind: str | None = None
+    block: int | None = None
+    reasoning_effort: str | None = None
+    artifact: str
+    sha256: Digest
+    more_sources: list[Pin] = []
+    attempted: Tally
+    passed: Tally
+    request_controls: dict[str, JsonValue] = {}
+    observations: list[Observation] = []
+    failed_observations: list[Observation]
+
+
+class Spread(Section):
+    """One arm's figures, one from each block."""
+
+    median: float
+    min: float
+    max: float
+
+
+class Interval(Section):
+    estimate: float
+    low: float | None
+    high: float | None
+
+
+class Comparison(Placed):
+    candidate: str
+    metric: str
+    better: Literal["higher", "lower"] | None
+    blocks: int
+    eligible: bool
+    incumbent_figures: Spread | None
+    candidate_figures: Spread | None
+    ratio: Interval | None
+    """Candidate over incumbent."""
+    gain: Interval | None
+
+
+class GateRow(Section):
+    gate: str
+    candidate: str | None = None
+    passed: bool
+    status: Status | None = None
+    reason: str | None = None
+    evidence: str | list[str] | None = None
+    gain: Interval | None = None
+    """For a gate that compares: over all its cells, or in the worst one."""
+    figure: float | None = None
+    """For a gate with a fixed limit: the worst figure."""
+    blocked_by: list[str] = []
+    waived: list[str] = []
+
+
+class FindingRow(Section):
+    code: str
+    message: str
+    figure: float | None
+    remedy: str
+    blocking: bool
+    arms: list[str]
+    cells: list[str]
+
+
+class FaultRow(Section):
+    arm: str
+    block: int
+    run: int
+    blame: Literal["arm", "infrastructure"]
+    code: str
+    message: str
+    log: Pin | None
+
+
+class PartRow(Pin):
+    block: int
+    run: int
+    outcome: Literal["finished", "faulted", "interrupted"]
+
+
+class AttemptRow(Section):
+    attempt: int
+    journal_sha256: Digest
+    verdict: Verdict
+
+
+class Decision(Section):
+    evidence_labels: list[str]
+    decision_labels: list[str]
+    promotion_authorized: bool
+    next_gate: str
+    verdict: Verdict | None = None
+    winner: str | None = None
+    candidates: dict[str, Verdict] = {}
+    ranking: list[str] = []
+    """Candidates by estimated gain on the first min_gain gate, best first."""
+
+
+class Summary(Section):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "dependentRequired": {"plan_sha256": ["rules", "comparisons", "findings", "sustained"]}
+        }
+    )
+
+    version: Literal["anvil-serving.benchmark-decision-summary/v1"] = Field(alias="schema")
+    campaign_id: str
+    plan_sha256: Digest | None = None
+    rules: str | None = None
+    attempt: int = 1
+    prior_attempts: list[AttemptRow] = []
+    simulated: bool = False
+    complete: bool
+    execution_complete: bool
+    comparison_complete: bool
+    completion_scope: str
+    decision: Decision
+    gates: list[GateRow]
+    findings: list[FindingRow] = []
+    limitations: list[str]
+    failures: list[str]
+    faults: list[FaultRow] = []
+    identity: dict[str, JsonValue]
+    workload: dict[str, JsonValue]
+    measurement: dict[str, JsonValue]
+    comparisons: list[Comparison] = []
+    natural_finalist_cells: list[CellRow]
+    strict_controls: list[CellRow]
+    sustained: list[CellRow] = []
+    concurrent_context: list[dict[str, JsonValue]]
+    native_quality: list[QualityRow]
+    parts: list[PartRow] = []
+    evidence: list[Pin]
+
+    def encoded(self) -> bytes:
+        return self.model_dump_json(by_alias=True, indent=1).encode() + b"\n"

@@ -1,0 +1,1 @@
+"""The host: the processes that anvil starts on it, and facts about it."""

@@ -1,0 +1,94 @@
+"""One request on one connection. The read callback only stamps and stores bytes."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import cast
+
+import httptools
+
+from anvil.load.reply import ReplyParser
+
+_PARSE_AFTER_BYTES = 64 * 1024
+_PAUSE_AFTER_BYTES = 4 * 1024 * 1024
+_READS_PER_STEP = 32
+
+
+class Connection(asyncio.Protocol):
+    def __init__(
+        self, origin_ns: int, max_tokens: int, wants_parsing: Callable[["Connection"], None]
+    ) -> None:
+        self.parser = ReplyParser(max_tokens)
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.scheduled_ns = self.sent_ns = self.closed_ns = 0
+        self.closed_cleanly = True
+        self.unparsed_bytes = 0
+        self._origin_ns = origin_ns
+        self._wants_parsing = wants_parsing
+        self._reads: deque[tuple[int, bytes]] = deque()
+        self._transport: asyncio.Transport | None = None
+        self._paused = False
+        # With no other callback, this finds the end of the reply without leaving C.
+        self._framing = httptools.HttpResponseParser(self)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def send(self, request: bytes) -> None:
+        self.sent_ns = perf_counter_ns() - self._origin_ns
+        if self._transport is not None:
+            self._transport.write(request)
+
+    def data_received(self, data: bytes) -> None:
+        self._reads.append((perf_counter_ns(), data))
+        self.unparsed_bytes += len(data)
+        try:
+            self._framing.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.end()  # the parser will meet the same bytes, and say what is wrong
+        if self.unparsed_bytes > _PARSE_AFTER_BYTES:
+            if self.unparsed_bytes > _PAUSE_AFTER_BYTES and self._transport and not self._paused:
+                self._paused = True
+                self._transport.pause_reading()
+            self._wants_parsing(self)
+
+    def on_message_complete(self) -> None:
+        if self._framing.get_status_code() >= 200:
+            self.end()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self.ended.done():
+            self.closed_cleanly = exc is None
+        self.end()
+
+    def end(self) -> None:
+        if not self.ended.done():
+            self.closed_ns = perf_counter_ns() - self._origin_ns
+            self.ended.set_result(None)
+        if self._transport is not None:
+            transport, self._transport = self._transport, None
+            transport.abort()
+
+    def quiet_for_ns(self, now_ns: int) -> int:
+        return now_ns - self._reads[-1][0] if self._reads else 0
+
+    def parse_some(self) -> bool:
+        """Parse a few stored reads. True when none is left."""
+        reads, feed, origin = self._reads, self.parser.feed, self._origin_ns
+        for _ in range(min(len(reads), _READS_PER_STEP)):
+            at_ns, data = reads.popleft()
+            self.unparsed_bytes -= len(data)
+            feed(data, at_ns - origin)
+        if self.parser.over:
+            reads.clear()
+            self.unparsed_bytes = 0
+            self.end()
+        elif self._paused and self._transport and not reads:
+            self._paused = False
+            self._transport.resume_reading()
+        return not reads
+
+    def release(self) -> None:
+        """Break the cycle with the framing parser: the collector is off while a cell is timed."""
+        del self._framing

@@ -1,0 +1,289 @@
+"""Turns the bytes of a streamed chat reply, with their arrival times, into a `Reply`. No I/O.
+
+A reply succeeds only if it ends with a normal finish reason, holds no error, and either says
+`[DONE]` or completes as an HTTP message. Whatever arrived before a failure is kept.
+"""
+
+import json
+from typing import Any
+
+import attrs
+import httptools
+import msgspec
+
+from anvil.formats.records import NORMAL_FINISHES, Failure, TokenCount, ToolCall
+from anvil.load.events import MAX_EVENT_BYTES, EventParser, EventTooLong
+
+MAX_TEXT_BYTES = 64 * 1024 * 1024
+_MAX_HEAD_BYTES = 256 * 1024
+_EXCERPT_BYTES = 2000
+
+
+class _Function(msgspec.Struct, gc=False):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _ToolDelta(msgspec.Struct, gc=False):
+    index: int = 0
+    id: str | None = None
+    function: _Function | None = None
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[_ToolDelta] | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+
+
+class _Details(msgspec.Struct, gc=False):
+    cached_tokens: TokenCount | None = None
+    reasoning_tokens: TokenCount | None = None
+
+
+class _Usage(msgspec.Struct, gc=False):
+    prompt_tokens: TokenCount | None = None
+    completion_tokens: TokenCount | None = None
+    reasoning_tokens: TokenCount | None = None
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+
+
+class _Timings(msgspec.Struct, gc=False):
+    cache_n: int | None = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    timings: _Timings | None = None
+    error: Any = None
+    object: str | None = None
+
+
+_decode = msgspec.json.Decoder(_Chunk).decode
+
+
+@attrs.define
+class Reply:
+    status: int | None = None
+    chunks_ns: list[int] = attrs.Factory(list)
+    visible_ns: int | None = None
+    finish_ns: int | None = None
+    finish_reason: str | None = None
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = attrs.Factory(list)
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    failure: Failure | None = None
+
+
+def error_message(body: bytes) -> str:
+    """The server's own words, from whichever shape it wraps them in."""
+    text = body[: 20 * _EXCERPT_BYTES].decode(errors="replace")
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = text
+    while isinstance(value, dict):
+        value = value.get("error") or value.get("message") or value.get("detail") or text
+    return str(value).strip()[:_EXCERPT_BYTES].encode(errors="replace").decode()
+
+
+def _decode_leniently(data: bytes) -> _Chunk:
+    """For what strict JSON forbids and engines still send: split characters, and -Infinity."""
+    value = json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
+    return _decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+class ReplyParser:
+    """Call `feed` for each read until `over` is set or the reads end, then `finish`."""
+
+    def __init__(self, max_tokens: int) -> None:
+        self.over = False
+        self.last_event_ns: int | None = None
+        self._reply = Reply()
+        self._http = httptools.HttpResponseParser(self)
+        self._events = EventParser()
+        self._now = 0
+        self._head_bytes = 0
+        self._framed = False
+        self._body_start = b""
+        self._content: list[str] = []
+        self._reasoning: list[str] = []
+        self._tools: dict[int, ToolCall] = {}
+        self._text_bytes = 0
+        # Room for engines that send a token in several pieces, or empty deltas between tokens.
+        self._max_events = 8 * max_tokens + 1024
+        self._event_count = 0
+
+    def feed(self, data: bytes, at_ns: int) -> None:
+        if self.over:
+            return
+        self._now = at_ns
+        try:
+            self._http.feed_data(data)
+        except httptools.HttpParserCallbackError:
+            raise  # our own fault, and not to be blamed on the engine
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.fail("malformed_reply", f"The reply is not valid HTTP: {error}")
+        if self._reply.status is None:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self.fail("reply_too_long", f"The headers passed {_MAX_HEAD_BYTES} bytes.")
+
+    def fail(self, kind: str, message: str) -> None:
+        """The first cause stands, and nothing counts after the reply has ended."""
+        if not self.over:
+            self._reply.failure = Failure(kind, message)
+            self.over = True
+
+    def finish(self, closed_cleanly: bool = True) -> Reply:
+        reply = self._reply
+        reply.content, reply.reasoning = "".join(self._content), "".join(self._reasoning)
+        reply.tool_calls = [self._tools[index] for index in sorted(self._tools)]
+        # With neither a length nor chunks, HTTP ends a body by closing the connection.
+        whole = self.over or (closed_cleanly and not self._framed)
+        if reply.status not in (None, 200):
+            message = error_message(self._body_start)
+            reply.failure = Failure("http_error", f"HTTP {reply.status}: {message}")
+        elif reply.failure is None:
+            reply.failure = self._judge(whole)
+        self.over = True
+        del self._http  # it refers back to us, and the collector is off while a cell is timed
+        return reply
+
+    def _judge(self, whole: bool) -> Failure | None:
+        reply = self._reply
+        if reply.status is None:
+            return Failure("stream_cut", "The connection closed before any reply.")
+        if whole and self.last_event_ns is None:
+            body = error_message(self._body_start)
+            return Failure("malformed_reply", f"The reply is not an event stream: {body}")
+        if not whole or reply.finish_reason is None:
+            lacks = "before its end" if reply.finish_reason else "with no finish reason"
+            return Failure(
+                "stream_cut", f"The stream stopped {lacks}, after {len(reply.chunks_ns)} chunks."
+            )
+        if reply.finish_reason not in NORMAL_FINISHES:
+            return Failure("abnormal_finish", f"The finish reason was {reply.finish_reason!r}.")
+        if not reply.chunks_ns and (reply.completion_tokens or 0) > 1:
+            counted = reply.completion_tokens
+            return Failure("no_output", f"The server counted {counted} tokens and sent none.")
+        return None
+
+    # httptools calls the next four.
+
+    def on_header(self, name: bytes, _value: bytes) -> None:
+        if name.lower() in (b"content-length", b"transfer-encoding"):
+            self._framed = True
+
+    def on_headers_complete(self) -> None:
+        if not self.over and (status := self._http.get_status_code()) >= 200:
+            self._reply.status = status
+
+    def on_message_complete(self) -> None:
+        if self._reply.status is not None:
+            self.over = True
+
+    def on_body(self, body: bytes) -> None:
+        if self.over:
+            return
+        if self.last_event_ns is None:
+            room = 20 * _EXCERPT_BYTES - len(self._body_start)
+            self._body_start += body[:room]
+            if self._reply.status != 200:
+                self.over = len(body) >= room
+                return
+        try:
+            events = self._events.feed(body)
+        except EventTooLong:
+            self.fail("reply_too_long", f"One event passed {MAX_EVENT_BYTES} bytes.")
+            return
+        for name, data in events:
+            if self.over:
+                break
+            if name == b"error":
+                self.fail("error_event", error_message(data))
+            elif data and name in (b"", b"message"):
+                self._on_data(data)
+
+    def _on_data(self, data: bytes) -> None:
+        self.last_event_ns = self._now
+        self._event_count += 1
+        if self._event_count > self._max_events:
+            self.fail("reply_too_long", f"The stream passed {self._max_events} events.")
+            return
+        try:
+            chunk = _decode(data)
+        except (ValueError, RecursionError, msgspec.MsgspecError):
+            if data.strip() == b"[DONE]":
+                self.over = True
+                return
+            try:
+                chunk = _decode_leniently(data)
+            except (ValueError, RecursionError, msgspec.MsgspecError):
+                excerpt = data[:200].decode(errors="replace")
+                self.fail("malformed_reply", f"An event is not a chat chunk: {excerpt}")
+                return
+        if chunk.error or chunk.object == "error":
+            self.fail("error_event", error_message(data))
+            return
+        if chunk.choices:
+            self._on_choice(chunk.choices[0])
+        if chunk.usage:
+            self._on_usage(chunk.usage, chunk.timings)
+
+    def _on_choice(self, choice: _Choice) -> None:
+        reply, delta = self._reply, choice.delta
+        if delta is not None:
+            visible = 0
+            if delta.content:
+                self._content.append(delta.content)
+                visible = len(delta.content)
+            if delta.tool_calls:
+                visible += sum(map(self._on_tool, delta.tool_calls))
+            # Some engines send the same reasoning under both names.
+            thought = delta.reasoning_content or delta.reasoning or ""
+            if thought:
+                self._reasoning.append(thought)
+            if visible or thought:
+                reply.chunks_ns.append(self._now)
+                if visible and reply.visible_ns is None:
+                    reply.visible_ns = self._now
+                self._text_bytes += visible + len(thought)
+                if self._text_bytes > MAX_TEXT_BYTES:
+                    self.fail("reply_too_long", f"The text passed {MAX_TEXT_BYTES} characters.")
+        if choice.finish_reason and reply.finish_reason in (None, *NORMAL_FINISHES):
+            reply.finish_reason, reply.finish_ns = choice.finish_reason[:100], self._now
+
+    def _on_tool(self, delta: _ToolDelta) -> int:
+        function = delta.function or _Function()
+        name, arguments = function.name or "", function.arguments or ""
+        size = len(delta.id or "") + len(name) + len(arguments)
+        if size:
+            call = self._tools.setdefault(delta.index, ToolCall())
+            call.id, call.name = delta.id or call.id, call.name or name
+            call.arguments += arguments
+        return size
+
+    def _on_usage(self, usage: _Usage, timings: _Timings | None) -> None:
+        if not (usage.prompt_tokens or usage.completion_tokens):
+            return  # a placeholder: every real prompt has tokens
+        reply = self._reply
+        reply.prompt_tokens = usage.prompt_tokens or None
+        reply.completion_tokens = usage.completion_tokens
+        reply.cached_tokens = (usage.prompt_tokens_details or _Details()).cached_tokens
+        if reply.cached_tokens is None and timings and 0 <= (timings.cache_n or 0) <= 2**40:
+            reply.cached_tokens = timings.cache_n
+        details = usage.completion_tokens_details
+        reply.reasoning_tokens = details.reasoning_tokens if details else usage.reasoning_tokens

@@ -1,0 +1,47 @@
+"""Fits a passage to a token count by asking the server, so that no tokenizer is needed."""
+
+from collections.abc import Callable
+
+from anvil.load.prompts import Passage
+
+_TOKENS_PER_WORD = 1.2  # of our own passages, under common tokenizers
+_OVERHEAD = 40  # a typical chat template, with the opening and the task
+_ROUNDS = 6
+
+
+def tolerance(context: int) -> int:
+    return max(8, context // 100)
+
+
+def fit(
+    seed: bytes, context: int, count: Callable[[Passage], int | None]
+) -> tuple[Passage, int | None]:
+    """The passage whose prompt comes nearest to `context` tokens, and its count where known.
+
+    `count` gives the tokens of the whole prompt around a passage, or None where it cannot tell.
+    The search comes from below, as a prompt that is too long may simply be refused.
+    """
+    near = tolerance(context) // 2
+    target = context - near // 2
+    slope = _TOKENS_PER_WORD
+    counts: dict[int, int] = {}
+    length = max(0, min(1000, round(0.8 * (target - _OVERHEAD) / slope)))
+    for _ in range(_ROUNDS):
+        counted = count(Passage.write(seed, length))
+        if counted is None:
+            break
+        counts[length] = counted
+        if context - near <= counted <= context:
+            break
+        shortest = min(counts)
+        if abs(length - shortest) >= 20:
+            # Clamped, so that a server which cuts prompts short cannot lead the search astray.
+            slope = min(4.0, max(1.0, (counted - counts[shortest]) / (length - shortest)))
+        length = min(context, max(0, length + round((target - counted) / slope)))
+        if length in counts:
+            break
+    if counted is None:
+        known, tokens = max(counts.items()) if counts else (0, _OVERHEAD)
+        return Passage.write(seed, max(0, known + round((target - tokens) / slope))), None
+    best = min(counts, key=lambda words: (abs(counts[words] - target), -words))
+    return Passage.write(seed, best), counts[best]

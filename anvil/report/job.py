@@ -1,0 +1,73 @@
+"""The size of a frozen job, and the gates as anvil has read them."""
+
+import attrs
+from rich.console import Console
+
+from anvil.decide import wording
+from anvil.decide.gates import GATES
+from anvil.formats.plan import Plan
+from anvil.report.console import plain
+from anvil.report.terminal import heading, listing
+from anvil.suites import SUITES
+
+
+@attrs.frozen(kw_only=True)
+class Size:
+    """Over all arms and blocks. Tokens are those of measured requests, output at most."""
+
+    blocks: int
+    arms: int
+    cells: int
+    launches: int
+    requests: int
+    prompt_tokens: int
+    output_tokens: int
+    suite_cases: int
+
+
+def size_of(plan: Plan) -> Size:
+    launches = plan.blocks * len(plan.arms)
+    sent = [(cell, launches * cell.requests * cell.repeats) for cell in plan.cells]
+    cases = sum(
+        len(SUITES[suite.kind].cases(plan, name, 1)) * suite.blocks * len(suite.reasoning_effort)
+        for name, suite in plan.suites.items()
+    )
+    return Size(
+        blocks=plan.blocks,
+        arms=len(plan.arms),
+        cells=len(plan.cells),
+        launches=launches,
+        requests=sum(count for _, count in sent),
+        prompt_tokens=sum(count * cell.context for cell, count in sent),
+        output_tokens=sum(count * cell.output_tokens for cell, count in sent),
+        suite_cases=cases * len(plan.arms),
+    )
+
+
+def print_job(console: Console, plan: Plan, plan_sha256: str) -> None:
+    size = size_of(plan)
+    console.print(plain(f"Froze {plan.name}", "bold"))
+    scout = " (a scout: figures, but no promotion)" if plan.is_scout else ""
+    rows = [
+        ("plan", plan_sha256),
+        ("arms", ", ".join(f"{name} ({arm.role})" for name, arm in plan.arms.items())),
+        ("blocks", f"{size.blocks}{scout}, making {size.launches} launches"),
+        (
+            "load",
+            f"{wording.count(size.cells, 'cell')}: {wording.count(size.requests, 'request')}, "
+            f"{size.prompt_tokens:,} prompt tokens and up to {size.output_tokens:,} of output",
+        ),
+    ]
+    if plan.suites:
+        rows.append(("quality", wording.count(size.suite_cases, "case")))
+    listing(console, rows)
+    heading(console, "Gates")
+    gates = [
+        (
+            name,
+            GATES[gate.kind].describe(gate)
+            + (f", over {wording.count(len(gate.cells), 'cell')}" if gate.cells else ""),
+        )
+        for name, gate in plan.gates.items()
+    ]
+    listing(console, gates or [("None of its own, so nothing can be promoted.",)])

@@ -1,0 +1,176 @@
+"""A decision, as it is printed: comparison, gates, verdict and limitations."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from anvil.decide import wording
+from anvil.decide.metrics import HEADLINE
+from anvil.formats.summary import Comparison, Spread, Summary
+from anvil.report.console import plain
+
+_STYLES = {"pass": "green", "promote": "green", "fail": "red", "reject": "red"}
+_MOST_FAILURES = 10
+
+
+def _status(word: str | None) -> Text:
+    return plain(word or "", f"bold {_STYLES.get(word or '', 'yellow')}")
+
+
+def heading(console: Console, title: str) -> None:
+    console.print()
+    console.print(plain(title, "bold"))
+
+
+def listing(console: Console, rows: Iterable[Sequence[str | Text]]) -> None:
+    """Indented rows whose last column wraps."""
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        if not table.columns:
+            for _ in row:
+                table.add_column(overflow="fold")
+        table.add_row(*(plain(item) if isinstance(item, str) else item for item in row))
+    _print(console, table)
+
+
+def _print(console: Console, table: Table) -> None:
+    """Without the blanks that pad each line, which only get in the way once it is pasted."""
+    for segments in console.render_lines(Padding.indent(table, 2), pad=False):
+        line = Text.assemble(*((piece.text, piece.style or "") for piece in segments))
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+
+
+def print_decision(console: Console, summary: Summary) -> None:
+    attempt = f", attempt {summary.attempt}" if summary.attempt > 1 else ""
+    title = f"{summary.campaign_id} (plan {(summary.plan_sha256 or '')[:12]}{attempt})"
+    heading(console, title)
+    console.print(plain(summary.completion_scope))
+    if summary.simulated:
+        console.print(plain("SIMULATED: these figures come from anvil's simulator.", "bold yellow"))
+    _figures(console, summary)
+    _quality(console, summary)
+    _gates(console, summary)
+    _verdict(console, summary)
+    if summary.failures:
+        heading(console, "Failures")
+        listing(console, (("-", line) for line in summary.failures[:_MOST_FAILURES]))
+        if (more := len(summary.failures) - _MOST_FAILURES) > 0:
+            console.print(plain(f"  ... and {more} more in summary.json"))
+    if summary.limitations:
+        heading(console, "Limitations")
+        derived = [
+            (
+                plain(finding.code, "yellow" if finding.blocking else ""),
+                plain(finding.message).append(plain(f" {finding.remedy}", "dim")),
+            )
+            for finding in summary.findings
+        ]
+        own = [("stated", line) for line in summary.limitations[len(summary.findings) :]]
+        listing(console, [*derived, *own])
+
+
+def _shown_metrics(summary: Summary) -> list[str]:
+    gates = summary.workload.get("gates")
+    gated = (
+        [g.get("metric") for g in gates.values() if isinstance(g, dict)]
+        if isinstance(gates, dict)
+        else []
+    )
+    return list(dict.fromkeys([*HEADLINE, *(name for name in gated if isinstance(name, str))]))
+
+
+def _table(*columns: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, column in enumerate(columns):
+        table.add_column(plain(column), justify="right" if index else "left", overflow="fold")
+    return table
+
+
+def _median(spread: Spread | None) -> str:
+    return wording.figure(spread.median) if spread else "-"
+
+
+def _gain(row: Comparison) -> tuple[Text, str]:
+    gain = row.gain
+    if gain is None or gain.low is None or gain.high is None:
+        return plain(wording.change(gain.estimate) if gain else "-"), "-"
+    style = "" if not row.eligible else "green" if gain.low > 0 else "red" if gain.high < 0 else ""
+    bounds = f"{wording.change(gain.low)} to {wording.change(gain.high)}"
+    return plain(wording.change(gain.estimate), style), bounds if row.eligible else "ineligible"
+
+
+def _figures(console: Console, summary: Summary) -> None:
+    metrics, incumbent = _shown_metrics(summary), str(summary.identity.get("incumbent"))
+    compared: dict[str, dict[str, dict[str, Comparison]]] = defaultdict(lambda: defaultdict(dict))
+    for row in summary.comparisons:
+        if row.metric in metrics and row.candidate_figures:
+            compared[row.candidate][row.cell or ""][row.metric] = row
+    for arm, cells in compared.items():
+        heading(
+            console, f"{arm} against {incumbent}: medians over blocks; a positive gain is better"
+        )
+        table = _table("cell and metric", incumbent, arm, "gain", "interval")
+        for cell, rows in cells.items():
+            table.add_row(plain(cell, "cyan"))
+            for row in (rows[metric] for metric in metrics if metric in rows):
+                medians = _median(row.incumbent_figures), _median(row.candidate_figures)
+                table.add_row(plain(f"  {row.metric}"), *medians, *_gain(row))
+        _print(console, table)
+    if not compared:
+        _alone(console, summary, metrics)
+
+
+def _alone(console: Console, summary: Summary, metrics: list[str]) -> None:
+    values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for row in summary.natural_finalist_cells:
+        for metric in metrics:
+            if (value := row.metrics.get(metric)) is not None:
+                values[f"{row.arm}: {row.cell}"][metric].append(value)
+    if values:
+        heading(console, "Figures, with nothing to compare them to")
+        table = _table("cell and metric", "median", "min", "max")
+        for cell, figures in values.items():
+            table.add_row(plain(cell, "cyan"))
+            for metric, known in figures.items():
+                spread = (wording.figure(pick(known)) for pick in (statistics.median, min, max))
+                table.add_row(plain(f"  {metric}"), *spread)
+        _print(console, table)
+
+
+def _quality(console: Console, summary: Summary) -> None:
+    counts: dict[tuple[str, str], tuple[int, int]] = {}
+    for row in summary.native_quality:
+        suite = row.suite + (f" ({row.reasoning_effort})" if row.reasoning_effort else "")
+        passed, attempted = counts.get((suite, row.arm or ""), (0, 0))
+        counts[suite, row.arm or ""] = passed + row.passed, attempted + row.attempted
+    if counts:
+        heading(console, "Quality")
+        listing(console, ((*key, f"{n} of {of} passed") for key, (n, of) in sorted(counts.items())))
+
+
+def _gates(console: Console, summary: Summary) -> None:
+    candidates = summary.decision.candidates
+    for name in dict.fromkeys(gate.candidate for gate in summary.gates if gate.candidate) or [None]:
+        heading(console, f"Gates for {name}" if name in candidates else "Gates")
+        gates = [gate for gate in summary.gates if gate.candidate in (name, None)]
+        listing(console, ((_status(gate.status), gate.gate, gate.reason or "") for gate in gates))
+
+
+def _verdict(console: Console, summary: Summary) -> None:
+    decision = summary.decision
+    line = plain("Verdict: ", "bold").append(_status(decision.verdict))
+    line.append(plain(f" {decision.winner}" if decision.winner else "", "bold"))
+    line.append(plain(" (simulated)" if summary.simulated else "", "bold yellow"))
+    console.print()
+    console.print(line)
+    if len(decision.candidates) > 1:
+        order = dict.fromkeys([*decision.ranking, *decision.candidates])
+        listing(console, ((name, _status(decision.candidates[name])) for name in order))
+    listing(console, [(decision.next_gate,)])

@@ -1,0 +1,1 @@
+"""A simulated OpenAI-compatible engine with known truth. It runs no model, and says so."""

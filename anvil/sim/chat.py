@@ -1,0 +1,171 @@
+"""Answers chat requests on a set schedule."""
+
+import asyncio
+import json
+import os
+import random
+import sys
+import time
+from collections import Counter
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
+
+import attrs
+
+from anvil.sim import model
+from anvil.sim.settings import Settings
+from anvil.sim.wire import Call
+
+MAX_OUTPUT_TOKENS = 1_000_000
+_MID_STREAM = frozenset({"crash", "out-of-memory", "error-event", "cut", "stall", "garbage"})
+
+
+@attrs.frozen
+class _Answer:
+    prompt_tokens: int
+    cached_tokens: int
+    thoughts: list[str]
+    words: list[str]
+    finish_reason: str
+    faults: frozenset[str]
+
+
+class Chat:
+    def __init__(self, settings: Settings) -> None:
+        self.counters: Counter[str] = Counter()
+        self._settings = settings
+        self._cache = model.PrefixCache(settings.block_tokens)
+        self._slots: AbstractAsyncContextManager[Any] = (
+            asyncio.Semaphore(settings.slots) if settings.slots else nullcontext()
+        )
+        self._pace = random.lognormvariate(0, settings.launch_noise)
+
+    async def complete(self, call: Call, body: dict[str, Any], length: int) -> None:
+        self.counters["requests_total"] += 1
+        faults = self._settings.faults_for(self.counters["requests_total"])
+        if "http-error" in faults:
+            call.refuse(500, "A simulated internal error.")
+            return
+        state = "num_requests_waiting"
+        self.counters[state] += 1
+        try:
+            async with self._slots:
+                self.counters[state] -= 1
+                state = "num_requests_running"
+                self.counters[state] += 1
+                began = time.monotonic()
+                answer = self._compose(body, length, faults)
+                await (self._stream if body.get("stream") else self._whole)(call, answer, began)
+        finally:
+            self.counters[state] -= 1
+
+    def _compose(self, body: dict[str, Any], length: int, faults: frozenset[str]) -> _Answer:
+        settings = self._settings
+        tokens = model.tokenize(body["messages"])
+        if "truncate" in faults:
+            tokens = tokens[: len(tokens) // 2]
+        cached = (
+            self._cache.use(tokens, "forgetful-cache" in faults) if settings.prefix_cache else 0
+        )
+        if "stale-cache" in faults:
+            cached = len(tokens) - 1
+        room = max(1, length // 2) if "short-answers" in faults else length
+        thinks = body.get("reasoning_effort") != "none"
+        thoughts = [" hmm"] * min(room, settings.reasoning_tokens * thinks)
+        words = model.answer(
+            str(body["messages"][-1].get("content")),
+            room - len(thoughts),
+            to_the_end=bool(body.get("ignore_eos")),
+            wrong="wrong-answer" in faults,
+        )
+        reason = "length" if len(thoughts) + len(words) == length else "stop"
+        self.counters["prompt_tokens_total"] += len(tokens)
+        self.counters["prefix_cache_queries_total"] += len(tokens)
+        self.counters["prefix_cache_hits_total"] += cached
+        if "foreign-traffic" in faults:
+            self.counters["generation_tokens_total"] += length
+        return _Answer(
+            len(tokens), cached, thoughts, words, "abort" if "abort" in faults else reason, faults
+        )
+
+    async def _until(self, answer: _Answer, began: float, token: int) -> None:
+        """Each token is due at a time reckoned from the start, so lateness never adds up."""
+        settings = self._settings
+        prefill_ms = (answer.prompt_tokens - answer.cached_tokens) * settings.prefill_us / 1000
+        due_ms = settings.first_token_ms + prefill_ms + token * settings.token_ms
+        while (left := began + due_ms * self._pace / 1000 - time.monotonic()) > 0:
+            await asyncio.sleep(max(left, 0.001))
+
+    def _envelope(self, kind: str, choices: list[dict[str, Any]]) -> dict[str, Any]:
+        return {
+            "id": "chatcmpl-sim",
+            "object": kind,
+            "created": int(time.time()),
+            "model": self._settings.model,
+            "system_fingerprint": "anvil-sim",
+            "choices": choices,
+        }
+
+    def _usage(self, answer: _Answer) -> dict[str, Any]:
+        generated = len(answer.thoughts) + len(answer.words)
+        usage: dict[str, Any] = {
+            "prompt_tokens": answer.prompt_tokens,
+            "completion_tokens": generated,
+            "total_tokens": answer.prompt_tokens + generated,
+        }
+        if "no-cache-report" not in answer.faults:
+            usage["prompt_tokens_details"] = {"cached_tokens": answer.cached_tokens}
+        return {} if "no-usage" in answer.faults else {"usage": usage}
+
+    async def _whole(self, call: Call, answer: _Answer, began: float) -> None:
+        generated = len(answer.thoughts) + len(answer.words)
+        await self._until(answer, began, generated - 1)
+        self.counters["generation_tokens_total"] += generated
+        message = {"role": "assistant", "content": "".join(answer.words)}
+        if answer.thoughts:
+            message["reasoning_content"] = "".join(answer.thoughts)
+        choice = {"index": 0, "message": message, "finish_reason": answer.finish_reason}
+        call.reply(self._envelope("chat.completion", [choice]) | self._usage(answer))
+
+    async def _stream(self, call: Call, answer: _Answer, began: float) -> None:
+        def send(delta: dict[str, str] | None, finish: str | None = None, **more: Any) -> None:
+            choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
+            chunk = self._envelope("chat.completion.chunk", [] if delta is None else choices)
+            call.stream(b"data: %b\n\n" % json.dumps(chunk | more).encode())
+
+        call.start_stream()
+        send({"role": "assistant", "content": ""})
+        step, sent = self._settings.tokens_per_chunk, 0
+        for field, tokens in (("reasoning_content", answer.thoughts), ("content", answer.words)):
+            for start in range(0, len(tokens), step):
+                piece = tokens[start : start + step]
+                await self._until(answer, began, sent + len(piece) - 1 if sent else 0)
+                sent += len(piece)
+                self.counters["generation_tokens_total"] += len(piece)
+                if step > 1:
+                    self.counters["spec_decode_num_drafts_total"] += 1
+                    self.counters["spec_decode_num_accepted_tokens_total"] += len(piece) - 1
+                send({field: "".join(piece)})
+                if answer.faults & _MID_STREAM:
+                    await _break_off(call, answer.faults)
+                    return
+        send({}, answer.finish_reason)
+        if usage := self._usage(answer):
+            send(None, **usage)
+        call.stream(b"data: [DONE]\n\n")
+        call.stream(b"")
+
+
+async def _break_off(call: Call, faults: frozenset[str]) -> None:
+    if faults & {"crash", "out-of-memory"}:
+        cause = "crash" if "crash" in faults else "CUDA out of memory"
+        print(f"anvil sim: simulated {cause}", file=sys.stderr, flush=True)
+        os._exit(1)
+    while "stall" in faults:
+        await asyncio.sleep(0.1)
+        call.stream(b": ping\n\n")
+    if "error-event" in faults:
+        call.stream(b'data: {"error":{"message":"A simulated error."}}\n\ndata: [DONE]\n\n')
+    elif "garbage" in faults:
+        call.stream(b"data: <simulated garbage>\n\n")
+    call.stream(b"")

@@ -1,0 +1,1 @@
+"""TOML -> validated tables -> a frozen plan."""

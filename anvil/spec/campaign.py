@@ -1,0 +1,117 @@
+"""A campaign file."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field, create_model
+
+from anvil.decide.findings.base import WAIVABLE
+from anvil.decide.gates import GATES
+from anvil.decide.metrics import METRICS
+from anvil.formats.plan import MAX_BLOCKS
+from anvil.formats.units import (
+    Amount,
+    Axis,
+    Cache,
+    Duration,
+    Effort,
+    Name,
+    OneOrMany,
+    Portion,
+    Table,
+    Tokens,
+    Whole,
+    choice,
+)
+from anvil.spec.recipe import Text
+from anvil.spec.values import RequestValue
+
+MAX_ARMS = 64
+MAX_TABLES = 256
+
+Concurrency = Annotated[Whole, Field(ge=1, le=16_384)]
+Requests = Annotated[Whole, Field(ge=1, le=10_000_000)]
+
+
+class ArmTable(Table):
+    recipe: Text
+    """A recipe file, relative to this one."""
+    role: Annotated[str, choice(("incumbent", "candidate", "control"))] | None = None
+    """A control is measured and never promoted."""
+    request: dict[str, RequestValue] = {}
+    """Overrides the campaign's [request]."""
+
+
+class WorkloadTable(Table):
+    context: Axis[Tokens] = [1024]
+    """Prompt tokens, as the server counts them."""
+    concurrency: Axis[Concurrency] = [1]
+    """Requests kept in flight."""
+    cache: Axis[Cache] = ["cold"]
+    reasoning_effort: Axis[Effort] = ["default"]
+    output_tokens: Tokens = 256
+    fixed_length: bool = False
+    """Send ignore_eos, and check that every answer had output_tokens tokens."""
+    requests: Requests | None = None
+    """For each cell and repeat. Default: 12, or the concurrency if that is more."""
+    repeats: Annotated[Whole, Field(ge=1, le=1000)] = 1
+    """Within one launch. They add precision, not replicates."""
+    warm_prompts: Requests | None = None
+    """Distinct prompts in a warm cell. Default: 16, or the concurrency if that is more."""
+    max_error_rate: Portion = 0.0
+    gated: bool = True
+    """False: reported, but read by no gate."""
+
+
+class WhereTable(Table):
+    workload: Axis[str] | None = None
+    context: Axis[Tokens] | None = None
+    concurrency: Axis[Concurrency] | None = None
+    cache: Axis[Cache] | None = None
+    reasoning_effort: Axis[Effort] | None = None
+
+
+class _GateKeys(Table):
+    metric: Annotated[str, choice(METRICS)] | None = None
+    suite: str | None = None
+    where: WhereTable | None = None
+    """The cells to read. Default: all."""
+    ignore_below: Amount | None = None
+    """A difference this small, in the metric's unit, is no loss."""
+    waive: OneOrMany[Annotated[str, choice(("no-replication", *WAIVABLE))]] = []
+    """Findings that shall not block this gate."""
+
+
+if TYPE_CHECKING:
+    GateTable = _GateKeys
+else:
+    GateTable = create_model(
+        "GateTable",
+        __base__=_GateKeys,
+        **{
+            key: (kind.value | None, Field(None, description=kind.__doc__))
+            for key, kind in GATES.items()
+        },
+    )
+
+
+class CampaignFile(Table):
+    """Which configurations to compare, under what load, and by which gates."""
+
+    version: Annotated[str, choice(["anvil.campaign/v1"])] = Field(
+        "anvil.campaign/v1", alias="schema"
+    )
+    name: Name
+    seed: Annotated[Whole, Field(ge=0, le=2**53 - 1)] = 0
+    blocks: Annotated[Whole, Field(ge=1, le=MAX_BLOCKS)] = 6
+    """Fresh launches of every arm. 1 or 2 is a scout: figures, but no promotion."""
+    incumbent: str | None = None
+    """The arm in production. Default: the one named incumbent."""
+    idle_timeout: Duration = Field("10m", validate_default=True)
+    """A request fails after this long without an event."""
+    limitations: OneOrMany[Text] = []
+    arms: Annotated[dict[Name, ArmTable], Field(min_length=1, max_length=MAX_ARMS)]
+    request: dict[str, RequestValue] = {}
+    """Sent in every request body."""
+    workloads: Annotated[dict[Name, WorkloadTable], Field(max_length=MAX_TABLES)] = {}
+    suites: Annotated[dict[Name, dict[str, Any]], Field(max_length=MAX_TABLES)] = {}
+    gates: Annotated[dict[Name, GateTable], Field(max_length=MAX_TABLES)] = {}

@@ -1,0 +1,81 @@
+"""Turns a campaign's gates into the plan's, and refuses those that could never be judged."""
+
+from collections.abc import Collection, Sequence
+
+from anvil.decide.gates import GATES, STANDING
+from anvil.decide.gates.limit import amount
+from anvil.decide.metrics import METRICS
+from anvil.errors import suggest
+from anvil.formats.plan import Cell, Gate
+from anvil.formats.units import show
+from anvil.spec.campaign import GateTable, WhereTable
+from anvil.spec.document import Document, Key
+
+
+def resolve_gate(
+    name: str, table: GateTable, cells: Sequence[Cell], suites: Collection[str], document: Document
+) -> Gate:
+    at = ("gates", name)
+    if name in STANDING:
+        raise document.error(at, "anvil adds a gate of this name itself. Choose another name.")
+    keys = [key for key in GATES if getattr(table, key) is not None]
+    if not keys:
+        raise document.error(at, f"The gate has no rule. Add one of: {', '.join(GATES)}.")
+    if len(keys) > 1:
+        message = f"A gate has one rule, and this has {' and '.join(keys)}. Make it two gates."
+        raise document.error((*at, keys[1]), message)
+    key, kind = keys[0], GATES[keys[0]]
+
+    stray = ["suite"] if kind.reads == "metric" else ["metric", "where"]
+    for other in stray + ([] if kind.takes_ignore_below else ["ignore_below"]):
+        if getattr(table, other) is not None:
+            message = f"This does not go with {key}, which reads a {kind.reads}. Remove it."
+            raise document.error((*at, other), message)
+    if getattr(table, kind.reads) is None:
+        raise document.error((*at, key), f'{key} reads a {kind.reads}. Add {kind.reads} = "...".')
+    if table.suite is not None and table.suite not in suites:
+        message = f"There is no suite {show(table.suite)}. {suggest(table.suite, suites)}"
+        raise document.error((*at, "suite"), message)
+    if "no-replication" in table.waive:
+        raise document.error(
+            (*at, "waive"), "no-replication cannot be waived. Use 3 blocks or more."
+        )
+    metric = METRICS[table.metric] if table.metric else None
+    if metric and kind.compares and metric.better is None:
+        message = f"Neither more nor less of {metric.name} is better. Use max or min."
+        raise document.error((*at, key), message)
+
+    try:
+        threshold = kind.threshold(getattr(table, key), metric)
+    except ValueError as error:
+        raise document.error((*at, key), str(error)) from None
+    try:
+        small = None if table.ignore_below is None else amount(table.ignore_below, metric)
+    except ValueError as error:
+        raise document.error((*at, "ignore_below"), str(error)) from None
+    return Gate(
+        kind=key,
+        threshold=threshold,
+        metric=table.metric,
+        cells=_select(table.where or WhereTable(), cells, document, at) if metric else (),
+        suite=table.suite,
+        ignore_below=small or None,
+        waive=tuple(sorted(set(table.waive))),
+    )
+
+
+def _select(
+    where: WhereTable, cells: Sequence[Cell], document: Document, at: Key
+) -> tuple[str, ...]:
+    for axis, wanted in where.model_dump(exclude_none=True).items():
+        present = list(dict.fromkeys(getattr(cell, axis) for cell in cells))
+        # One mistyped value in a list would otherwise narrow the gate without a word.
+        if absent := [value for value in wanted if value not in present]:
+            hint = suggest(str(absent[0]), map(str, present))
+            message = f"The gate matches no cell with {axis} = {show(absent[0])}. {hint}"
+            raise document.error((*at, "where", axis), message)
+        cells = [cell for cell in cells if getattr(cell, axis) in wanted]
+    if not any(cell.gated for cell in cells):
+        why = "Those that it names have gated = false." if cells else "Add a workload."
+        raise document.error((*at, "where"), f"The gate matches no cell. {why}")
+    return tuple(cell.id for cell in cells if cell.gated)

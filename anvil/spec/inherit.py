@@ -1,0 +1,155 @@
+"""Follows `extends`, and remembers which file wrote each key."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from anvil.credentials import is_secret_name, is_secret_variable
+from anvil.errors import BadInput, suggest
+from anvil.spec.document import Document, load, missing_file
+from anvil.spec.recipe import RecipeFile, flag_key
+from anvil.spec.validate import validate
+
+MAX_EXTENDS = 32
+
+Place = tuple[str, ...]
+
+
+@attrs.frozen
+class Source:
+    document: Document
+    name: str  # relative to the campaign's folder, unless it was written as an absolute path
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.name) or "."
+
+
+@attrs.frozen
+class Written:
+    """A value, and the file and key that gave it."""
+
+    value: Any
+    source: Source
+    key: Place
+
+    def error(self, message: str) -> BadInput:
+        return self.source.document.error(self.key, message)
+
+
+# Merged tables, as a flat map from the place of each value that is not itself a table.
+Merged = dict[Place, Written]
+
+
+class Sources:
+    """The files of one campaign, each read once."""
+
+    def __init__(self, campaign: Path) -> None:
+        self.root = campaign.parent
+        self.campaign = Source(load(campaign), campaign.name)
+        self.read = {self.campaign.name: self.campaign}
+
+    def locate(self, written: str, folder: str) -> str:
+        """A path as the plan holds it. `..` is folded away only where no link makes that wrong."""
+        joined = os.path.join(folder, written)
+        folded = os.path.normpath(joined)
+        same = os.path.realpath(self.root / joined) == os.path.realpath(self.root / folded)
+        return folded if same else str(Path(joined))
+
+    def open(self, named: Written) -> Source:
+        name = self.locate(named.value, named.source.folder)
+        if name not in self.read:
+            if not os.path.exists(self.root / name):
+                raise named.error(missing_file(self.root / name))
+            self.read[name] = Source(load(self.root / name), name)
+        return self.read[name]
+
+
+def merged_recipe(sources: Sources, named: Written, chain: tuple[Source, ...] = ()) -> Merged:
+    source = sources.open(named)
+    if any(os.path.samefile(source.document.path, link.document.path) for link in chain):
+        loop = " -> ".join(link.name for link in (*chain, source))
+        raise named.error(f"The recipes extend each other in a loop: {loop}. Remove one extends.")
+    if len(chain) > MAX_EXTENDS:
+        raise named.error(f"The chain of extends is over the limit of {MAX_EXTENDS} files.")
+    recipe = validate(RecipeFile, source.document.data, source.document)
+    merged: Merged = {}
+    if recipe.extends:
+        base = Written(recipe.extends, source, ("extends",))
+        merged = merged_recipe(sources, base, (*chain, source))
+    for name in recipe.unset:
+        _unset(merged, Written(name, source, ("unset",)))
+    inherited_tables = {place[:end] for place in merged for end in range(len(place))}
+    own = recipe.model_dump(include={"model", "engine"}, exclude_unset=True)
+    for key, value in leaves(own):
+        place = (*key[:2], flag_key(key[2]), *key[3:]) if key[1] == "flags" else key
+        written = Written(value, source, key)
+        refuse_secret(written)
+        if place in inherited_tables:
+            if value == {}:
+                continue
+            _remove(merged, place)
+        for end in range(len(place)):
+            merged.pop(place[:end], None)
+        merged[place] = written
+    return merged
+
+
+def leaves(table: dict[str, Any], key: Place = ()) -> Iterator[tuple[Place, Any]]:
+    for name, value in table.items():
+        # An empty table means nothing, except as the value of a flag or a request field.
+        if isinstance(value, dict) and (value or len(key) < 2):
+            yield from leaves(value, (*key, name))
+        else:
+            yield (*key, name), value
+
+
+def _remove(merged: Merged, prefix: Place) -> None:
+    for place in [place for place in merged if place[: len(prefix)] == prefix]:
+        del merged[place]
+
+
+def _unset(merged: Merged, named: Written) -> None:
+    known = {
+        ".".join(spelling[:end]): place[:end]
+        for place, written in merged.items()
+        for spelling in (place, written.key)
+        for end in range(1, len(place) + 1)
+    }
+    name = named.value.replace('"', "")
+    if name not in known:
+        raise named.error(f'"{named.value}" is not inherited. {suggest(name, known)}')
+    _remove(merged, known[name])
+
+
+def refuse_secret(written: Written) -> None:
+    key, value = written.key, written.value
+    if key == ("engine", "command"):
+        # A flag that names a secret, with its value in the same argument or the next.
+        pairs = [
+            (*word.split("=", 1), after)
+            for word, after in zip(value, [*value[1:], ""], strict=True)
+        ]
+        secret = any(
+            (is_secret_name(name) and name[:1] == "-" and given[:1] not in ("", "-", "$"))
+            or (is_secret_variable(name) and name.isupper() and rest and len(given) > 3)
+            for name, given, *rest in pairs
+        )
+    elif key[:2] == ("engine", "env"):
+        secret = is_secret_variable(key[-1]) and value.lower() not in (
+            "",
+            "0",
+            "1",
+            "true",
+            "false",
+        )
+    else:
+        secret = is_secret_name(key[-1]) and not isinstance(value, bool) and value != ""
+    if secret:
+        raise written.error(
+            "This holds a literal secret, which would go into the evidence. Keep it in an "
+            "environment variable, and name that in engine.api_key_env or engine.pass_env."
+        )

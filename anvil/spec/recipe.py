@@ -1,0 +1,97 @@
+"""A recipe file. Every key is optional here, as `extends` may supply it."""
+
+import re
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from anvil.engines import DIALECTS
+from anvil.formats.units import Duration, OneOrMany, Table, Tokens, choice, show
+from anvil.spec.values import FlagValue, Setting, Variable
+
+Text = Annotated[str, Field(min_length=1)]
+
+
+def _url(text: str) -> str:
+    """The server's root, however much of the API's path was pasted with it."""
+    text = text.strip()
+    try:
+        parts = urlsplit(text)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or re.search(r"[^!-~]", text):
+        raise ValueError(f'{show(text)} is not a URL. Write it like "http://127.0.0.1:8000".')
+    if parts.username or parts.query or parts.fragment:
+        raise ValueError("A URL cannot hold a user, a query or a fragment. Use api_key_env.")
+    path = re.sub(r"(/v1(/chat/completions|/models)?)?/*$", "", parts.path, count=1)
+    return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+
+
+def _argument_list(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError(
+            "A command is a list of arguments, as it never meets a shell. Write it like "
+            '["my-server", "--port", "{port}"].'
+        )
+    return value
+
+
+def flag_key(name: str) -> str:
+    """One spelling for each flag: `--ctx-size` is `ctx-size`, `-c` is `c`, and `-np` stays."""
+    bare = name.lstrip("-")
+    dashes = len(name) - len(bare)
+    return bare if dashes == (1 if len(bare) == 1 else 2) else name
+
+
+def _flags(flags: dict[str, Any]) -> dict[str, Any]:
+    for name in flags:
+        if not re.fullmatch(r"-{0,2}[^\s=-][^\s=]*", name):
+            raise ValueError(f"{show(name)} is not a flag's name. Write its value after the =.")
+    if len({flag_key(name) for name in flags}) < len(flags):
+        raise ValueError("One flag is set twice, with and without its dashes. Remove one.")
+    return flags
+
+
+class ModelTable(Table):
+    id: Text | None = None
+    """The checkpoint. It fills in {model}."""
+    served_name: Text | None = None
+    """The name sent in requests. Default: id."""
+    revision: Text | None = None
+    quantization: Text | None = None
+    context_tokens: Tokens | None = None
+    """Freezing refuses a prompt and answer that would not fit in this."""
+
+
+class EngineTable(Table):
+    kind: Annotated[str, choice(DIALECTS)] = "openai"
+    command: (
+        Annotated[list[Setting], Field(min_length=1), BeforeValidator(_argument_list)] | None
+    ) = None
+    """Starts the server. {host}, {port} and {model} are filled in."""
+    url: Annotated[str, AfterValidator(_url)] | None = None
+    """A server that already runs, with or without /v1."""
+    ready_timeout: Duration = Field("30m", validate_default=True)
+    pins: OneOrMany[Text] = []
+    """Files or folders that are hashed into the plan, and checked again before use."""
+    api_key_env: Variable | None = None
+    """The environment variable that holds the server's API key."""
+    pass_env: OneOrMany[Variable] = []
+    """Secrets that the server may see."""
+    flags: Annotated[dict[str, FlagValue], AfterValidator(_flags)] = {}
+    """Appended to the command, in order of name."""
+    env: dict[Variable, Setting] = {}
+
+
+class RecipeFile(Table):
+    """How to start, or reach, one engine configuration."""
+
+    version: Annotated[str, choice(["anvil.recipe/v1"])] = Field("anvil.recipe/v1", alias="schema")
+    extends: Text | None = None
+    """Another recipe. Tables merge, and this file wins."""
+    unset: OneOrMany[Text] = []
+    """Inherited keys to drop, such as "engine.flags.enforce-eager"."""
+    model: ModelTable = Field(default_factory=ModelTable)
+    engine: EngineTable = Field(default_factory=EngineTable)

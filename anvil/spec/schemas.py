@@ -1,0 +1,47 @@
+"""Generates the JSON Schemas in schemas/ from the models: `make schemas`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from anvil.formats import journal, records
+from anvil.formats.plan import Plan
+from anvil.formats.summary import Summary
+from anvil.spec.campaign import CampaignFile
+from anvil.spec.recipe import RecipeFile
+from anvil.suites import SUITES
+
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+
+def _campaign() -> dict[str, Any]:
+    schema = CampaignFile.model_json_schema()
+    tables = [kind.table.model_json_schema() for kind in SUITES.values()]
+    schema["properties"]["suites"]["additionalProperties"] = {"anyOf": tables}
+    return schema
+
+
+def generate() -> dict[str, str]:
+    schemas = {
+        "campaign": _campaign(),
+        "recipe": RecipeFile.model_json_schema(),
+        "plan": Plan.model_json_schema(),
+        "summary": Summary.model_json_schema(),
+        "journal": msgspec.json.schema(journal.MainEvent),
+        "part": msgspec.json.schema(journal.PartEvent),
+        "record": msgspec.json.schema(records.Request),
+        "text": msgspec.json.schema(records.Text),
+        "transcript": msgspec.json.schema(records.Transcript),
+    }
+    return {
+        f"{name}.schema.json": json.dumps({"$schema": _DIALECT, **schema}, indent=2) + "\n"
+        for name, schema in schemas.items()
+    }
+
+
+if __name__ == "__main__":
+    for name, text in generate().items():
+        Path(sys.argv[1], name).write_text(text, encoding="utf-8")
