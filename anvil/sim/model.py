@@ -9,10 +9,7 @@ from typing import Any
 _TOKEN = re.compile(r"\w{1,8}|[^\w\s]")
 _CODE = re.compile(r"The secret code is (\d+)")
 _TEMPLATE = _TOKEN.findall("<system> You are a simulated engine that runs no model. </system>")
-_FILLER = [
-    f" {word}"
-    for word in ["this", "answer", "is", "simulated", "and", "comes", "from", "no", "model"]
-]
+_FILLER = re.findall(r" \w+", " this answer is simulated and comes from no model")
 _CACHE_BLOCKS = 1_000_000
 
 

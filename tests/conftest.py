@@ -1,0 +1,54 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.lab import Lab, Sims
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+# Each process would otherwise start a maths thread for every core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def lab(tmp_path):
+    lab = Lab(tmp_path)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture
+def sims():
+    sims = Sims()
+    yield sims
+    sims.close()
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """One sealed three-block bundle that promotes. Tests that change it take a copy."""
+    lab = Lab(tmp_path_factory.mktemp("finished"))
+    lab.campaign(
+        {"incumbent": {"token-ms": 20}, "fast": {"token-ms": 2}},
+        workloads={"chat": {"context": 200, "cache": ["cold", "warm"], "output_tokens": 8}},
+        suites={"context": {"context": 150, "depths": [0.2, 0.8], "blocks": 1}},
+        limitations=["Short prompts only."],
+        blocks=4,
+    )
+    return lab.run()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and item.get_closest_marker("real"):
+        report.outcome, report.longrepr = "failed", "A test of real components may not skip."
+    return report

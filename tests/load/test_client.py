@@ -1,0 +1,118 @@
+import socket
+import threading
+import time
+
+from anvil.load.client import Load, run_closed_loop
+from anvil.load.endpoint import Endpoint, user
+from tests.support.scripted import DONE, HEAD, chunk, event, serving, stream
+
+ANSWER = (event(content="a"), event(content="b"), event("stop"), DONE)
+
+
+def send(url, requests=1, concurrency=1, idle=60, tokens=8, on_each=lambda exchange: None):
+    endpoint, seen = Endpoint(url, "m", idle), []
+    load = Load(requests, concurrency, tokens, lambda n: endpoint.encode(user(f"{n}"), tokens, {}))
+    run_closed_loop(endpoint, load, lambda exchange: (seen.append(exchange), on_each(exchange)))
+    return sorted(seen, key=lambda exchange: exchange.index)
+
+
+def test_exactly_the_concurrency_is_in_flight_and_each_answer_meets_its_request():
+    together, lock, counts = threading.Barrier(4, timeout=60), threading.Lock(), [0, 0]
+
+    def script(path, body):
+        with lock:
+            counts[0] += 1
+            counts[1] = max(counts)
+        together.wait()
+        with lock:
+            counts[0] -= 1
+        yield stream(event(content=body["messages"][0]["content"]), event("stop"), DONE)
+
+    with serving(script) as url:
+        seen = send(url, requests=12, concurrency=4)
+    assert [exchange.reply.content for exchange in seen] == [str(n) for n in range(12)]
+    assert counts[1] == 4
+
+
+def test_chunks_are_stamped_as_they_arrive_and_never_early():
+    def script(path, body):
+        yield from (HEAD + chunk(event(role="assistant")), 0.2, chunk(ANSWER[0]), 1.0)
+        yield b"".join(map(chunk, [*ANSWER[1:], b""]))
+
+    with serving(script) as url:
+        (exchange,) = send(url)
+    first, second = (stamp - exchange.sent_ns for stamp in exchange.reply.chunks_ns)
+    assert 0.2e9 <= first < second
+    assert second >= 1.2e9
+
+
+def test_a_request_is_never_retried():
+    calls = []
+    with serving(lambda path, body: calls.append(path) or []) as url:
+        (exchange,) = send(url + "/base")
+    assert exchange.reply.failure.kind == "stream_cut"
+    assert calls == ["/base/v1/chat/completions"]
+
+
+def test_a_refused_connection_fails_its_request_alone():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        seen = send(f"http://127.0.0.1:{closed.getsockname()[1]}", requests=3, concurrency=2)
+    assert [exchange.reply.failure.kind for exchange in seen] == ["connection_failed"] * 3
+
+
+def test_keep_alive_comments_do_not_keep_a_stalled_request_alive():
+    def script(path, body):
+        yield HEAD + chunk(ANSWER[0])
+        for _ in range(2000):
+            yield from (0.03, chunk(b": ping\n\n"))
+
+    with serving(script) as url:
+        (exchange,) = send(url, idle=1)
+    assert (exchange.reply.failure.kind, exchange.reply.content) == ("stalled", "a")
+
+
+def test_a_stream_may_last_longer_than_the_idle_limit():
+    def script(path, body):
+        yield HEAD
+        for _ in range(30):
+            yield from (0.1, chunk(ANSWER[0]))
+        yield b"".join(map(chunk, [*ANSWER[2:], b""]))
+
+    with serving(script) as url:
+        (exchange,) = send(url, idle=2)
+    assert (exchange.reply.failure, len(exchange.reply.chunks_ns)) == (None, 30)
+
+
+def test_a_server_that_says_done_and_never_closes_is_not_waited_for():
+    with serving(lambda path, body: [HEAD + b"".join(map(chunk, ANSWER)), 600]) as url:
+        (exchange,) = send(url, idle=600)
+    assert exchange.reply.failure is None
+
+
+def test_an_endless_stream_ends_at_a_limit():
+    def script(path, body):
+        yield HEAD
+        yield from [chunk(ANSWER[0]) * 1000] * 10_000
+
+    with serving(script) as url:
+        seen = send(url, requests=2)
+    assert [exchange.reply.failure.kind for exchange in seen] == ["reply_too_long"] * 2
+
+
+def test_a_stall_of_the_client_is_recorded_as_its_own_lag():
+    stalling = threading.Event()
+
+    def script(path, body):
+        if body["messages"][0]["content"] == "1":
+            stalling.wait(60)
+        yield stream(*ANSWER)
+
+    def stall(exchange):
+        if exchange.index == 0:
+            stalling.set()
+            time.sleep(0.3)
+
+    with serving(script) as url:
+        late = send(url, requests=2, concurrency=2, on_each=stall)[1]
+    assert 0.25e9 < late.first_lag_ns <= late.reply.chunks_ns[0] - late.sent_ns

@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from tests.support.lab import Stored
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
+
+
+def test_the_demo_runs_a_real_campaign_that_verifies(lab):
+    result = lab.anvil("demo", "--json")
+    assert result.returncode == 0, result.stderr
+    answer = json.loads(result.stdout)
+    assert (answer["fallback_reason"], answer["simulated"]) == (None, False)
+    bundle = Stored(lab.folder / answer["bundle"])
+    assert lab.anvil("verify", bundle.path).returncode == 0
+    # The verdict is whatever was measured. That it was measured rightly is what is tested.
+    assert len(bundle.rows) >= 12
+    for row in bundle.rows:
+        metrics = row["metrics"]
+        assert (row["eligible"], metrics["completion_tokens_mean"]) == (True, 16)
+        assert 120 <= metrics["prompt_tokens_mean"] <= 130
+        assert (metrics["prefix_cache_hit_avg"] > 0.9) == (row["attempted_warmth"] == "warm")
+    # The converted model can read: a wrong conversion finds no needle.
+    assert sum(row["passed"] for row in bundle.summary["native_quality"]) >= 2
+    assert bundle.gate("exact-incumbent-restoration")["passed"]
+
+
+def test_real_faults_and_a_cache_that_is_off_are_told_apart(lab, llama):
+    arms = {
+        "incumbent": llama(parallel=2),
+        "uncached": llama(parallel=2, **{"no-cache-prompt": True}),
+        "no-model": llama(model="missing.gguf"),
+        "cramped": llama(parallel=1, c=256),
+    }
+    workload = {
+        "context": 300,
+        "concurrency": 2,
+        "cache": "warm",
+        "requests": 2,
+        "output_tokens": 4,
+    }
+    lab.campaign(arms, blocks=1, workloads={"chat": workload})
+    bundle = lab.run()
+    rows = {row["arm"]: row for row in bundle.rows}
+    assert [rows[arm]["eligible"] for arm in ("incumbent", "uncached")] == [True, True]
+    assert rows["uncached"]["metrics"]["prefix_cache_hit_avg"] == 0
+    assert rows["incumbent"]["achieved_concurrency"] == 2
+    assert rows["cramped"]["errors"] == {"http_error": 2}
+    assert any("exceeds the available context size" in line for line in bundle.summary["failures"])
+    (fault,) = bundle.summary["faults"]
+    assert (fault["arm"], fault["code"]) == ("no-model", "did-not-start")
+    assert b"missing.gguf" in bundle.content(fault["log"])

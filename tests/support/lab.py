@@ -1,0 +1,184 @@
+"""Writes campaigns, and runs the real command line on them."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import tomli_w
+import zstandard
+
+ROOT = Path(__file__).parents[2]
+ANVIL = [sys.executable, "-m", "anvil"]
+SIM = ["anvil", "sim", "--host", "{host}", "--port", "{port}"]
+# On a busy test machine the client does run late, and most tests are not about that.
+FASTER = {"metric": "throughput_tok_s", "min_gain": "5%", "waive": ["client-saturated"]}
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"other people's data is not here: {name}")
+    return path
+
+
+def anvil(*args, cwd=None, env=None):
+    return subprocess.run(
+        [*ANVIL, *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+    )
+
+
+def wait_for(condition, what, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Stored:
+    """A bundle, read with nothing of anvil's."""
+
+    def __init__(self, path):
+        self.path = Path(path)
+
+    @property
+    def summary(self):
+        return json.loads((self.path / "summary.json").read_bytes())
+
+    @property
+    def verdict(self):
+        return self.summary["decision"]["verdict"]
+
+    @property
+    def rows(self):
+        return self.summary["natural_finalist_cells"]
+
+    @property
+    def codes(self):
+        return {finding["code"] for finding in self.summary["findings"]}
+
+    def gate(self, name, candidate=None):
+        gates = [gate for gate in self.summary["gates"] if gate["gate"] == name]
+        return next(gate for gate in gates if candidate in (None, gate["candidate"]))
+
+    def events(self, name="parts/*.jsonl", kind=None):
+        lines = [x for p in sorted(self.path.glob(name)) for x in p.read_bytes().split(b"\n")[:-1]]
+        return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
+
+    def content(self, pin):
+        return zstandard.decompress((self.path / "objects" / pin["sha256"]).read_bytes())
+
+    def lines(self, pin):
+        return [json.loads(line) for line in self.content(pin).splitlines()]
+
+    def everything(self):
+        files = [path for path in self.path.rglob("*") if path.is_file()]
+        return b"\n".join(
+            zstandard.decompress(p.read_bytes()) if p.parent.name == "objects" else p.read_bytes()
+            for p in files
+            if p.name != "local.json"
+        ).decode()
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder = folder
+        self.path = folder / "campaign.toml"
+        self._children = []
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else tomli_w.dumps(content))
+        return path
+
+    def campaign(self, arms, **campaign):
+        """Each arm is a URL, the simulator's flags, or a table with a whole `engine`."""
+        for name, arm in arms.items():
+            if isinstance(arm, str):
+                arm = {"engine": {"url": arm}}
+            elif "engine" not in arm:
+                arm = {"engine": {"command": SIM, "flags": {"first-token-ms": 5, **arm}}}
+            self.write(f"{name}.toml", {"model": {"id": "sim", "revision": "1"}, **arm})
+        workloads = campaign.pop("workloads", {"chat": {}})
+        small = {"context": 100, "output_tokens": 8, "requests": 3}
+        return self.write(
+            "campaign.toml",
+            {
+                "name": "test",
+                "blocks": 3,
+                "gates": {"faster": FASTER},
+                **campaign,
+                "arms": {name: {"recipe": f"{name}.toml"} for name in arms},
+                "workloads": {name: small | table for name, table in workloads.items()},
+            },
+        )
+
+    def anvil(self, *args, env=None):
+        return anvil(*args, cwd=self.folder, env=env)
+
+    def freeze(self):
+        result = self.anvil("freeze", self.path, "--json")
+        assert result.returncode == 0, result.stderr
+        return Stored(self.folder / json.loads(result.stdout)["bundle"])
+
+    def run(self, *args, env=None):
+        result = self.anvil("run", *(args or [self.path]), "--json", env=env)
+        assert result.returncode == 0, result.stderr
+        return Stored(self.folder / json.loads(result.stdout)["bundle"])
+
+    def start(self, *args):
+        child = subprocess.Popen(
+            [*ANVIL, *map(str, args)],
+            cwd=self.folder,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._children.append(child)
+        return child
+
+    def close(self):
+        for child in self._children:
+            child.kill()
+            child.wait()
+
+
+class Sims:
+    """Simulators that run until the test ends."""
+
+    def __init__(self):
+        self.processes = []
+
+    def start(self, *args, env=None):
+        process = subprocess.Popen(
+            [*ANVIL, "sim", "--json", "--first-token-ms=5", "--token-ms=2", *map(str, args)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, **(env or {})},
+        )
+        self.processes.append(process)
+        announced = b"".join(process.stdout.readline() for _ in range(4))
+        return json.loads(announced)["url"]
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+            process.stdout.close()

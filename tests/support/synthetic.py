@@ -1,0 +1,209 @@
+"""Evidence with known truth, made in memory, for the real decision code to read."""
+
+import attrs
+
+from anvil.decide.evidence import CellRun, Evidence, Launch, Part, SuiteRun
+from anvil.decide.samples import tally
+from anvil.decide.summary import decide
+from anvil.formats import journal
+from anvil.formats.plan import Plan
+from anvil.formats.records import Failure, Request, Transcript, Turn
+from anvil.suites import SUITES
+from anvil.suites.context import secret_code
+
+OBJECT = journal.Object(sha256="0" * 64)
+ERROR = Failure("http_error", "HTTP 500: broken")
+TEMPLATE = 20
+
+
+def request(index=0, sent=0.0, first=100.0, end=1000.0, tokens=10, **fields):
+    """Times in milliseconds; `first` and `end` are from `sent`."""
+
+    def ns(ms):
+        return round((sent + ms) * 1e6)
+
+    defaults = {
+        "nonce": "",
+        "prompt_sha256": "",
+        "prompt_words": 800,
+        "scheduled_ns": ns(0),
+        "sent_ns": ns(0),
+        "chunks_ns": [ns(first), ns(end)],
+        "visible_ns": ns(first),
+        "finish_ns": ns(end),
+        "closed_ns": ns(end),
+        "status": 200,
+        "finish_reason": "stop",
+        "prompt_tokens": 1000,
+        "completion_tokens": tokens,
+        "cached_tokens": TEMPLATE,
+        "failure": None,
+    }
+    return Request(index=index, **defaults | fields)
+
+
+def requests(count=4, end=1000.0, errors=0, **fields):
+    """One after another. The first `errors` of them fail."""
+    return [
+        request(
+            n,
+            n * end,
+            end=end,
+            **{"first": end / 10, "failure": ERROR if n < errors else None} | fields,
+        )
+        for n in range(count)
+    ]
+
+
+def make_plan(gates, arms=("new",), blocks=6, cells=("a",), suites=None, recipes=None, **cell):
+    def arm(name):
+        role = {"old": "incumbent", "control": "control"}.get(name, "candidate")
+        recipe = (recipes or {}).get(name, {})
+        engine = {"kind": "openai", "command": ["server"], "flags": {}, "env": {}, "pins": {}}
+        engine |= {"ready_timeout_s": 1, "pass_env": [], **recipe.get("engine", {})}
+        model = {"id": "m", "served_name": "m", "revision": "1", **recipe.get("model", {})}
+        return {"role": role, "model": model, "engine": engine, "request": {}}
+
+    names = ["old", *arms]
+    shape = {"workload": "w", "context": 1000, "concurrency": 1, "cache": "cold", "repeats": 1}
+    shape |= {"reasoning_effort": "default", "output_tokens": 10, "fixed_length": False}
+    shape |= {"requests": 4, "max_error_rate": 0, "gated": True}
+    return Plan.model_validate(
+        {
+            "schema": "anvil.plan/v1",
+            "rules": "anvil.rules/v1",
+            "name": "synthetic",
+            "seed": 0,
+            "blocks": blocks,
+            "idle_timeout_s": 1,
+            "incumbent": "old",
+            "arms": {name: arm(name) for name in names},
+            "order": [names[b % len(names) :] + names[: b % len(names)] for b in range(blocks)],
+            "cells": [{"id": name, **shape, **cell} for name in cells],
+            "suites": suites or {},
+            "gates": {
+                name: gate if "suite" in gate else {"cells": cells, **gate}
+                for name, gate in gates.items()
+            },
+            "limitations": [],
+        }
+    )
+
+
+def gate(kind, threshold, metric="throughput_tok_s", **more):
+    return {"kind": kind, "threshold": threshold, "metric": metric, **more}
+
+
+def probes(*cached):
+    return [
+        journal.Probe(words=20, prompt_tokens=50, cached_tokens=c, failure=None) for c in cached
+    ]
+
+
+def make_evidence(plan, records, launch=None, answer=None, **fields):
+    """`records(arm, block, cell)` gives each cell's requests; `launch(launch, block)` edits it."""
+
+    def cell_run(arm, block, cell, repeat):
+        none = journal.Counters()
+        done = journal.CellFinished(arm=arm, cell=cell.id, repeat=repeat, before=none, after=none)
+        counted = tally(records(arm, block, cell.id))
+        return CellRun(cell=cell.id, repeat=repeat, tally=counted, sources=(OBJECT,), finished=done)
+
+    def suite_run(arm, block, name, effort):
+        cases = SUITES["context"].cases(plan, name, block)
+        event = journal.Transcripts(
+            arm=arm, suite=name, reasoning_effort=effort, request={}, transcripts=OBJECT
+        )
+        said = [
+            transcript(case, secret_code(case) if answer(arm, block, effort, n) else "no idea")
+            for n, case in enumerate(cases)
+        ]
+        return SuiteRun(
+            suite=name, reasoning_effort=effort, events=(event,), transcripts=tuple(said)
+        )
+
+    def one(arm, block):
+        made = Launch(
+            arm=arm,
+            marker="",
+            ready=journal.Ready(arm=arm, ready_s=1, identity={"version": "1"}, simulated=False),
+            warm_up=journal.WarmedUp(
+                arm=arm, unrelated=probes(0, TEMPLATE), repeated=[], others=[]
+            ),
+            cells=tuple(
+                cell_run(arm, block, cell, n + 1)
+                for cell in plan.cells
+                for n in range(cell.repeats)
+            ),
+            suites=tuple(
+                suite_run(arm, block, name, effort)
+                for name, suite in plan.suites_in(block)
+                for effort in suite.reasoning_effort
+            ),
+        )
+        return launch(made, block) if launch else made
+
+    parts = tuple(
+        Part(
+            block=block,
+            run=1,
+            sha256="0" * 64,
+            host=None,
+            launches={arm: one(arm, block) for arm in order},
+            outcome="finished",
+        )
+        for block, order in enumerate(plan.order, 1)
+    )
+    created = journal.Created(anvil="0", attempt=1, salt="", sources=[], git=None, prior=[])
+    evidence = Evidence(
+        plan=plan,
+        plan_sha256="0" * 64,
+        created=created,
+        parts=parts,
+        restored=journal.Restored(survivors=[]),
+    )
+    return attrs.evolve(evidence, **fields)
+
+
+def transcript(case, content, prompt="What is the secret code?"):
+    turn = Turn(
+        messages=[{"role": "user", "content": prompt}],
+        content=content,
+        reasoning="",
+        tool_calls=[],
+        finish_reason="stop",
+        prompt_tokens=100,
+        completion_tokens=5,
+        elapsed_ns=1,
+        failure=None,
+    )
+    return Transcript(case_id=case.id, nonce="", turns=[turn])
+
+
+def speeds(**by_arm):
+    """Each arm's speed against 1, as one number or one for each block."""
+
+    def records(arm, block, cell):
+        speed = by_arm.get(arm, 1.0)
+        return requests(end=1000 / (speed[block - 1] if isinstance(speed, list) else speed))
+
+    return records
+
+
+class Decided:
+    def __init__(self, evidence):
+        self.summary = decide(evidence)
+        self.verdict = self.summary.decision.verdict
+        self.codes = {finding.code for finding in self.summary.findings}
+
+    def gate(self, name, candidate="new"):
+        return next(
+            g for g in self.summary.gates if g.gate == name and g.candidate in (candidate, None)
+        )
+
+    def status(self, name, candidate="new"):
+        return self.gate(name, candidate).status
+
+
+def decided(plan, records, **more):
+    return Decided(make_evidence(plan, records, **more))
