@@ -1,3 +1,4 @@
+import fcntl
 import os
 
 import pytest
@@ -16,6 +17,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Each process would otherwise start a maths thread for every core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The tests start anvil some hundreds of times, and should not compile it each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture
@@ -34,16 +37,20 @@ def sims():
 
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory):
-    """One sealed three-block bundle that promotes. Tests that change it take a copy."""
-    lab = Lab(tmp_path_factory.mktemp("finished"))
-    lab.campaign(
-        {"incumbent": {"token-ms": 20}, "fast": {"token-ms": 2}},
-        workloads={"chat": {"context": 200, "cache": ["cold", "warm"], "output_tokens": 8}},
-        suites={"context": {"context": 150, "depths": [0.2, 0.8], "blocks": 1}},
-        limitations=["Short prompts only."],
-        blocks=4,
-    )
-    return lab.run()
+    """One sealed bundle that promotes. Tests that change it take a copy."""
+    base = tmp_path_factory.getbasetemp()
+    lab = Lab((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "finished")
+    lab.folder.mkdir(exist_ok=True)
+    with (lab.folder / "lock").open("w") as lock:  # the workers share one
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        lab.campaign(
+            {"incumbent": {"token-ms": 20}, "fast": {"token-ms": 2}},
+            workloads={"chat": {"context": 200, "cache": ["cold", "warm"], "output_tokens": 8}},
+            suites={"context": {"context": 150, "depths": [0.2, 0.8], "blocks": 1}},
+            limitations=["Short prompts only."],
+            blocks=4,
+        )
+        return lab.run()
 
 
 @pytest.hookimpl(wrapper=True)

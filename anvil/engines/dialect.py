@@ -4,8 +4,6 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from anvil.engines.api import Api, pick
 from anvil.formats.journal import Counters, Identity
 
@@ -70,6 +68,8 @@ class Dialect:
         return count if type(count) is int and 0 < count < 2**40 else None
 
     def counters(self, api: Api) -> Counters:
+        from prometheus_client.parser import text_string_to_metric_families  # slow to import
+
         totals: dict[str, float] = {}
         lines = (api.text("/metrics") or "").splitlines()
         for line in (line for line in lines if any(name in line for name in self.counter_names)):

@@ -101,7 +101,7 @@ def test_an_engine_that_outlives_its_keeper_too_is_stopped_on_resuming(lab, held
 
 
 def test_a_second_run_of_one_bundle_is_refused(lab, held):
-    bundle, child, tree = held
+    *_, tree = held
     result = lab.anvil("run", lab.path)
     assert (result.returncode, "Another anvil is running" in result.stderr) == (3, True)
     assert not any(map(is_gone, tree))
