@@ -1,0 +1,20 @@
+"""The user's own prompts and timed traces, read as people save them.
+
+Prompt text comes through exactly. What is assumed or skipped is told in a note, what is
+ambiguous is refused, and no file raises anything but BadInput.
+"""
+
+from anvil.datasets.dataset import Dataset, read_dataset
+from anvil.datasets.images import inline_images
+from anvil.datasets.source import Message
+from anvil.datasets.trace import Trace, TraceEntry, read_trace
+
+__all__ = [
+    "Dataset",
+    "Message",
+    "Trace",
+    "TraceEntry",
+    "inline_images",
+    "read_dataset",
+    "read_trace",
+]

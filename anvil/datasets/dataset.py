@@ -1,0 +1,90 @@
+"""A file of the user's prompts, as requests."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from anvil.datasets.fields import prompt_names
+from anvil.datasets.images import check_data_urls, local_links, read_image
+from anvil.datasets.json_rows import json_rows
+from anvil.datasets.messages import is_conversation, to_messages
+from anvil.datasets.source import LINE_END, BadRow, Message, Source, folded, load
+from anvil.datasets.table_rows import table_rows
+from anvil.errors import BadInput
+
+_JSON = (".jsonl", ".ndjson", ".json")
+_ENDINGS = (*_JSON, ".csv", ".tsv", ".txt")
+
+
+@attrs.frozen
+class Dataset:
+    samples: list[list[Message]]  # never empty; each ends with its last user or tool message
+    images: list[str]  # the local files that samples name, relative to the dataset's folder
+    notes: list[str]  # all that was assumed or skipped
+
+
+def _is_row(value: Any, column: str | None) -> bool:
+    if not isinstance(value, dict):
+        return column is None and is_conversation(value)
+    return any(
+        isinstance(item, str) or is_conversation(item)
+        for name, item in value.items()
+        if folded(name) in (*prompt_names(column), *prompt_names(None))
+    )
+
+
+def _rows(source: Source, column: str | None) -> Iterable[tuple[int, Any]]:
+    ending = source.path.suffix.lower()
+    if ending in _JSON:
+        return json_rows(source, lambda value: _is_row(value, column))
+    if ending != ".txt":
+        return table_rows(source, column)
+    if column is not None:
+        raise BadInput(
+            f"{source.path} is one prompt a line, and has no columns. Remove dataset_column, or "
+            "end the file's name in .csv or .tsv if it is a table."
+        )
+    lines = [(n, text) for n, text in enumerate(LINE_END.split(source.text), 1) if text.strip()]
+    if lines and (lines[0][1].startswith('{"') or folded(lines[0][1]) in prompt_names(None)):
+        source.note(
+            lines[0][0],
+            "This line is sent as a prompt. If the file is JSON Lines or a table, end its name in "
+            ".jsonl or .csv.",
+        )
+    return lines
+
+
+def read_dataset(path: Path, column: str | None = None) -> Dataset:
+    ending = path.suffix.lower()
+    if ending not in _ENDINGS:
+        raise BadInput(
+            f"{path} is not named as a dataset is. Name a file that ends in one of "
+            f"{', '.join(_ENDINGS)}. Export a workbook or a Parquet file to one of them first."
+        )
+    source = load(path, allow_cp1252=ending not in _JSON)
+    samples = []
+    images: set[str] = set()
+    for line, row in _rows(source, column):
+        if column is not None and isinstance(row, str | list):
+            source.note(line, "dataset_column is not used, because the row has no fields.")
+        try:
+            messages = to_messages(source, line, row, column)
+            check_data_urls(messages)
+            for link in local_links(messages):
+                if "\\" in link["url"]:
+                    link["url"] = link["url"].replace("\\", "/")
+                    source.note(line, "A backslash in an image's path is read as a slash.")
+                if link["url"] not in images:
+                    read_image(link["url"], path.parent)
+                    images.add(link["url"])
+        except BadRow as error:
+            raise source.error(line, error) from None
+        if messages:
+            samples.append(messages)
+        else:
+            source.note(line, "A row with no prompt from the user is skipped.")
+    if not samples:
+        raise BadInput(f"{path} holds no prompts. Add at least one, with text from the user.")
+    return Dataset(samples, sorted(images), source.notes())

@@ -1,0 +1,179 @@
+"""One row, in any of the forms that datasets take, as OpenAI chat messages."""
+
+from typing import Any
+
+from anvil.datasets.fields import (
+    CONVERSATION_NAMES,
+    TEXT_NAMES,
+    Fields,
+    is_blank,
+    no_prompt_field,
+    prompt_names,
+)
+from anvil.datasets.images import PLACEHOLDER, image_part, place_images
+from anvil.datasets.json_rows import embedded
+from anvil.datasets.source import (
+    MAX_NESTING,
+    TOO_DEEP,
+    BadRow,
+    Message,
+    Source,
+    folded,
+    listed,
+    shown,
+)
+
+_ROLES = {
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model"), "assistant"),
+    "human": "user",
+}
+_PASSED_ON = ("name", "tool_calls", "tool_call_id")
+
+
+def is_conversation(value: Any) -> bool:
+    if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+        return False
+    names = set(map(folded, value[0]))
+    return names >= {"role", "content"} or names >= {"from", "value"}
+
+
+def _part(part: Any) -> dict[str, Any]:
+    match part:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return {"type": "text", "text": text}
+        case {"type": "image_url", "image_url": {"url": str(url), "detail": str(detail)}}:
+            return {"type": "image_url", "image_url": {"url": url, "detail": detail}}
+        case (
+            {"type": "image_url", "image_url": str(url) | {"url": str(url)}}
+            | {"type": "image", "image": str(url)}
+            | {"type": "image", "url": str(url)}
+        ):
+            return image_part(url)
+        case {"type": "image"}:
+            return {"type": "text", "text": PLACEHOLDER}
+    raise BadRow(
+        'A part of a message is neither {"type": "text", "text": ...} nor {"type": "image_url", '
+        '"image_url": {"url": ...}}. Mend or remove it.'
+    )
+
+
+def _message(source: Source, turn: Any) -> Message:
+    fields = Fields(turn if isinstance(turn, dict) else {})
+    who = fields.take("role") or fields.take("from")
+    if not isinstance(who, str) or not {"content", "value", "tool_calls"} & fields.left.keys():
+        raise BadRow('Each message must be an object with "role" and "content". Mend this row.')
+    if (role := _ROLES.get(folded(who))) is None:
+        raise BadRow(f"The role {shown(who)} is unknown. Use system, user, assistant or tool.")
+    name = "content" if "content" in fields.left else "value"
+    message: Message = {"role": role}
+    if isinstance(fields.left.get(name), list):
+        message["content"] = [_part(part) for part in fields.take(name)]
+    else:
+        message["content"] = fields.take_text(name)
+    message |= {name: fields.take(name) for name in fields.among(_PASSED_ON)}
+    source.unused.update(fields.among(fields.left))
+    return message
+
+
+def _prompt(source: Source, fields: Fields, column: str | None) -> Any:
+    """The text or the list of messages that a row asks."""
+    if column is None:
+        chats = [name for name in CONVERSATION_NAMES if not is_blank(fields.left.get(name))]
+        names = chats or fields.among(TEXT_NAMES)
+    else:
+        names = fields.among(prompt_names(column))
+    if set(names) == {"instruction", "input"}:
+        source.prompt_fields.add("instruction")
+        halves = fields.take_text("instruction"), fields.take_text("input")
+        return "\n\n".join(half for half in halves if half.strip())
+    if len(names) > 1:
+        raise BadRow(f"The prompt could be any of {listed(names)}. Set dataset_column to one.")
+    if not names:
+        if fields.left.keys() & set(prompt_names(column)):
+            return ""
+        raise BadRow(no_prompt_field(fields.left, column))
+    name = names[0]
+    source.prompt_fields.add(name)
+    value = fields.left[name]
+    if name in CONVERSATION_NAMES and isinstance(value, str) and value.lstrip().startswith("["):
+        return embedded(fields.take(name), name)
+    if isinstance(value, list):
+        return fields.take(name)
+    if name == "content" and column is None and _ROLES.get(str(fields.left.get("role"))):
+        raise BadRow(
+            'This row is a single message. Put each conversation in {"messages": [...]}, or set '
+            'dataset_column = "content" to send every row as a prompt.'
+        )
+    return fields.take_text(name)
+
+
+def _images(fields: Fields) -> list[str]:
+    urls = []
+    for name in ("image", "images", "image_url", "image_path"):
+        value = fields.take(name)
+        if (isinstance(value, str) and value.lstrip().startswith('["')) or value == "[]":
+            value = embedded(value, name)
+        for url in value if isinstance(value, list) else [value]:
+            if is_blank(url):
+                continue
+            if not isinstance(url, str):
+                raise BadRow(f"{shown(name)} holds {shown(url)}. Write a file's name or a URL.")
+            urls.append(url.strip())
+    return urls
+
+
+def _check_sendable(value: Any, depth: int = 0) -> None:
+    if depth > MAX_NESTING:
+        raise BadRow(TOO_DEEP)
+    if isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            half = shown(value[error.start])
+            raise BadRow(f"{half} is half of a character, as of a cut emoji. Remove it.") from None
+    elif isinstance(value, list | dict):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_sendable(item, depth + 1)
+
+
+def _is_empty(content: str | list[dict[str, Any]]) -> bool:
+    if isinstance(content, str):
+        return not content.strip()
+    return all(part["type"] == "text" and not part["text"].strip() for part in content)
+
+
+def to_messages(source: Source, line: int, row: Any, column: str | None) -> list[Message]:
+    """The request that a row stands for, or nothing where the row asks nothing."""
+    prompt, system, images = row, "", []
+    if isinstance(row, dict):
+        fields = Fields(row)
+        if isinstance(fields.left.get("body"), dict):  # a line of an OpenAI batch
+            fields = Fields(fields.take("body"))
+        prompt = _prompt(source, fields, column)
+        system = fields.take_text("system") or fields.take_text("system_prompt")
+        images = _images(fields)
+        source.unused.update(fields.among(fields.left))
+    if prompt is None or isinstance(prompt, str):
+        messages = [{"role": "user", "content": prompt or ""}]
+    elif isinstance(prompt, list):
+        messages = [_message(source, turn) for turn in prompt]
+    else:
+        raise BadRow(f"This row is {shown(prompt)}. Write text in quotes, or an object.")
+
+    asked = [index for index, message in enumerate(messages) if message["role"] in ("user", "tool")]
+    if not any(messages[index]["role"] == "user" for index in asked):
+        return []
+    if asked[-1] + 1 < len(messages):
+        source.note(line, "What follows the last user or tool message is dropped.")
+        del messages[asked[-1] + 1 :]
+    if images:
+        place_images(messages, images)
+    if messages[-1]["role"] == "user" and _is_empty(messages[-1]["content"]):
+        return []
+    if not images and any(PLACEHOLDER in str(message["content"]) for message in messages):
+        source.note(line, f"The row names no image, so {PLACEHOLDER} is sent as text.")
+    if system.strip() and (opening := {"role": "system", "content": system}) != messages[0]:
+        messages.insert(0, opening)
+    _check_sendable(messages)
+    return messages

@@ -1,0 +1,117 @@
+"""A file's text, with errors and notes that point into it."""
+
+import json
+import re
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from anvil.errors import BadInput
+
+MAX_FILE_BYTES = 1024**3
+MAX_NESTING = 32
+TOO_DEEP = f"Lists and objects are nested past the limit of {MAX_NESTING} levels. Flatten them."
+_NAMES_SHOWN = 12
+
+# Not str.splitlines, which also cuts at U+2028 and form feeds: those belong to the prompt.
+LINE_END = re.compile(r"\r\n?|\n")
+
+Message = dict[str, Any]
+
+
+def shown(value: object) -> str:
+    """A value from the file, made short and safe to print."""
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "an object"
+    text = json.dumps(value[:100] if isinstance(value, str) else value, ensure_ascii=False)
+    text = text if len(text) <= 80 else f"{text[:77]}..."
+    return text.encode(errors="backslashreplace").decode()
+
+
+def listed(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(shown, names[:_NAMES_SHOWN])) + more or "none"
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+class BadRow(Exception):
+    """A cause and its fix. The reader that knows the file and the line adds them."""
+
+
+@attrs.define
+class Source:
+    path: Path
+    text: str = ""
+    unused: set[str] = attrs.Factory(set)  # the names of fields that no request draws on
+    prompt_fields: set[str] = attrs.Factory(set)
+    _remarks: dict[str, tuple[int, int]] = attrs.Factory(dict)
+
+    def error(self, line: int, message: object) -> BadInput:
+        return BadInput(f"{self.path}:{line}: {message}")
+
+    def note(self, line: int, remark: str) -> None:
+        """Counts repeats, so that a million like rows make one note."""
+        first, count = self._remarks.get(remark, (line, 0))
+        self._remarks[remark] = (first, count + 1)
+
+    def notes(self) -> list[str]:
+        notes = [
+            f"{self.path.name}:{line}: {remark}" + (f" ({count:,} times in all)" * (count > 1))
+            for remark, (line, count) in self._remarks.items()
+        ]
+        if len(self.prompt_fields) > 1:
+            fields = listed(sorted(self.prompt_fields))
+            notes.append(
+                f"{self.path.name}: The rows keep their prompts in different fields: {fields}."
+            )
+        if self.unused:
+            notes.append(f"{self.path.name}: Not used: {listed(sorted(self.unused))}.")
+        return notes
+
+
+def read_bytes(path: Path, limit: int, limit_in_words: str) -> bytes:
+    """Looks before it opens, because opening a pipe would wait for ever."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise BadRow("is not a regular file. Name a file, not a folder, pipe or device.")
+        if status.st_size > limit:
+            raise BadRow(f"is over the limit of {limit_in_words}. Use a smaller one.")
+        with path.open("rb") as file:
+            return file.read(status.st_size)
+    except FileNotFoundError:
+        raise BadRow("does not exist. Check its name and its folder.") from None
+    except OSError as error:
+        raise BadRow(f"cannot be read: {error.strerror}.") from None
+    except ValueError:
+        raise BadRow("is not a possible file name.") from None
+
+
+def load(path: Path, *, allow_cp1252: bool = False) -> Source:
+    try:
+        raw = read_bytes(path, MAX_FILE_BYTES, "1 GiB")
+    except BadRow as error:
+        raise BadInput(f"{path} {error}") from None
+    source = Source(path)
+    encoding = json.detect_encoding(raw)
+    try:
+        source.text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = len(LINE_END.findall(raw[: error.start].decode(encoding, "replace"))) + 1
+        # A file that is partly good UTF-8 is damaged, and cp1252 would garble the good part.
+        if allow_cp1252 and encoding == "utf-8" and raw.decode(errors="ignore").isascii():
+            source.text = raw.decode("cp1252", "replace")
+        if not source.text or "\ufffd" in source.text:
+            raise source.error(line, "This is not UTF-8 or UTF-16. Save it as UTF-8.") from None
+        source.note(line, "This is not UTF-8, so it is read as Windows-1252, as Excel saves it.")
+    if (offset := source.text.find("\0")) >= 0:
+        line = len(LINE_END.findall(source.text, 0, offset)) + 1
+        raise source.error(line, "This is not text: it holds a NUL. Export it as UTF-8 text.")
+    return source
