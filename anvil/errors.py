@@ -37,7 +37,9 @@ class NotRestored(AnvilError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest right word, or all of them when none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    near = difflib.get_close_matches(word[:200].casefold(), by_folded, n=1, cutoff=0.55)
+    folded = word[:200].casefold()
+    near = difflib.get_close_matches(folded, by_folded, n=1, cutoff=0.7)
+    near = near or [choice for choice in by_folded if len(folded) > 2 and folded in choice]
     if near:
         return f'Did you mean "{by_folded[near[0]]}"?'
     return f"Choose from: {', '.join(by_folded.values())}." if by_folded else "There are none."

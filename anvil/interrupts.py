@@ -53,6 +53,9 @@ def deferred() -> Iterator[None]:
 def waiting() -> Iterator[None]:
     """Mark a blocking call that changes nothing, and so may be abandoned at any instant."""
     global _waiting
+    if threading.current_thread() is not threading.main_thread():
+        yield  # signals reach the main thread alone
+        return
     before, _waiting = _waiting, True
     try:
         check()

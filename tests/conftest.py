@@ -36,6 +36,14 @@ def sims():
 
 
 @pytest.fixture(scope="session")
+def sim():
+    """The URL of a well-behaved simulator. A worker runs one test at a time, so they can share."""
+    sims = Sims()
+    yield sims.start()
+    sims.close()
+
+
+@pytest.fixture(scope="session")
 def finished(tmp_path_factory):
     """One sealed bundle that promotes. Tests that change it take a copy."""
     base = tmp_path_factory.getbasetemp()

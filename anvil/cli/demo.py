@@ -13,7 +13,7 @@ from anvil.cli.run import carry_out
 def demo(simulated: bool, evidence: Path, as_json: bool) -> int:
     """Should q8_0 replace f16? Fetch llama.cpp and SmolLM2-135M-Instruct, and find out.
 
-    The first run downloads about 470 MB and keeps 1.7 GB in the user's cache, or in ANVIL_CACHE.
+    The first run downloads about 470 MB and keeps 1.3 GB in the user's cache, or in ANVIL_CACHE.
     Where they cannot be had, it says why and runs on the simulator.
     """
     from anvil.demo.campaign import freeze_demo

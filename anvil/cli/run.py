@@ -27,10 +27,22 @@ if TYPE_CHECKING:
     metavar="DIR",
     help="Where the campaign's folder is now, if it has moved since freezing.",
 )
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="Processes that generate load. Default: one for every 512 streams, up to half the cores.",
+)
 @check_option
 @json_option
 def run(
-    target: Path, evidence: Path, again: bool, source: Path | None, check: bool, as_json: bool
+    target: Path,
+    evidence: Path,
+    again: bool,
+    source: Path | None,
+    workers: int | None,
+    check: bool,
+    as_json: bool,
 ) -> int:
     """Freeze if need be, run every block, stop all that was started, and decide.
 
@@ -50,7 +62,9 @@ def run(
         job = attempts.reopen(bundle_folder(target))
     else:
         job = attempts.freeze(target, evidence)
-    summary, bundle = carry_out(attrs.evolve(job, source=source or job.source), again)
+    if source:
+        job = attempts.from_source(job, source)
+    summary, bundle = carry_out(attrs.evolve(job, workers=workers), again)
     show_decision(summary, bundle, as_json)
     return run_status(summary, check)
 
@@ -72,7 +86,7 @@ def carry_out(job: "Job", again: bool = False) -> tuple["Summary", Path]:
             shown.say(f"Running {bundle.path}")
         try:
             return executor.run(job, shown), bundle.path
-        except BaseException:
+        except (KeyboardInterrupt, OSError):
             if bundle.all(PartOpened) and not bundle.seal:
-                shown.say(f"Finished blocks are kept. To resume: {command_for('run', bundle.path)}")
+                shown.say(f"What was done is kept. To resume: {command_for('run', bundle.path)}")
             raise

@@ -4,10 +4,11 @@ from typing import Literal
 
 import attrs
 
-from anvil.decide.samples import Tally
+from anvil.decide.tally import Tally
 from anvil.formats import journal
 from anvil.formats.plan import Plan
-from anvil.formats.records import Transcript
+from anvil.formats.records import Failure
+from anvil.suites.base import Case
 
 
 @attrs.frozen(kw_only=True)
@@ -20,11 +21,21 @@ class CellRun:
 
 
 @attrs.frozen(kw_only=True)
+class Scored:
+    case: Case
+    failure: Failure | None  # the first error, or else why the answer is wrong
+    errors: tuple[Failure, ...]
+    turns: int
+    prompt_tokens: int | None
+    seconds: float
+
+
+@attrs.frozen(kw_only=True)
 class SuiteRun:
     suite: str
     reasoning_effort: str
     events: tuple[journal.Transcripts, ...]
-    transcripts: tuple[Transcript, ...]
+    cases: tuple[Scored, ...]
 
 
 @attrs.frozen(kw_only=True)

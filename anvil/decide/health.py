@@ -37,10 +37,10 @@ def _errors(results: Results, arm: str, parts: list[Part]) -> _Errors:
             found += [(_UNMEASURED, failure) for failure in primed.failures]
         for run in (run for run in launch.cells if results.cells[run.cell].gated):
             attempted[run.cell] += run.tally.attempted
-            found += [(run.cell, failure) for failure in run.tally.failures]
-        for turn in (t for run in launch.suites for case in run.transcripts for t in case.turns):
-            attempted[_UNMEASURED] += 1
-            found += [(_UNMEASURED, turn.failure)] if turn.failure else []
+            found += [(run.cell, failure) for failure in run.tally.errors]
+        for case in (case for run in launch.suites for case in run.cases):
+            attempted[_UNMEASURED] += case.turns
+            found += [(_UNMEASURED, failure) for failure in case.errors]
         failed += [(where, failure) for where, failure in found if not excused(launch, failure)]
 
     limits = {cell.id: cell.max_error_rate for cell in results.plan.cells if cell.gated}
@@ -56,17 +56,15 @@ def _errors(results: Results, arm: str, parts: list[Part]) -> _Errors:
     return _Errors(attempted.total(), [failure for _, failure in failed], beyond)
 
 
-def _in_doubt(results: Results, part: Part, fault: Fault) -> bool:
-    """Where the incumbent failed in the same way beside it, the host is as likely a cause."""
-    beside = part.launches.get(results.plan.incumbent)
-    return beside is not None and beside.fault is not None and beside.fault.code == fault.code
-
-
 def own_faults(results: Results, arm: str) -> list[tuple[Part, Fault, bool]]:
+    """The faults that may be an arm's, each with whether that is in doubt.
+
+    It is where the incumbent or the host went on to fail in the same run of the block.
+    """
     return [
-        (part, launch.fault, _in_doubt(results, part, launch.fault))
+        (part, launch.fault, launch.fault.blame == "unknown" or part.outcome == "faulted")
         for part, launch in results.evidence.launches(arm)
-        if launch.fault and launch.fault.blame == "arm"
+        if launch.fault and launch.fault.blame in ("arm", "unknown")
     ]
 
 
@@ -93,7 +91,7 @@ def health(results: Results, candidate: str, blocks: int, alpha: float = ALPHA) 
         return Outcome("inconclusive", reason, figure=errors)
     if faults:
         part, fault, _ = faults[0]
-        reason = f"In block {part.block}, {plan.incumbent} failed as well: {fault.message}"
+        reason = f"In block {part.block}, by its own fault or the host's: {fault.message}"
         return Outcome("inconclusive", reason)
     launches = sum(candidate in part.launches for part in results.counted.values())
     if launches < blocks:

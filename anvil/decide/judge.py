@@ -10,10 +10,11 @@ from anvil.decide.findings.base import EFFECTS, Finding
 from anvil.decide.gates import GATES, HEALTH, PROMOTION, RESTORATION
 from anvil.decide.gates.base import Outcome, Trial
 from anvil.decide.health import health, own_faults
-from anvil.decide.intervals import ALPHA, EARLY_ALPHA
+from anvil.decide.intervals import EARLY_ALPHA
 from anvil.decide.results import Results
+from anvil.decide.trial import alpha_of, arms_read, try_gate
 from anvil.formats.journal import Verdict
-from anvil.formats.plan import REPLICATION, Gate, Plan
+from anvil.formats.plan import REPLICATION, Gate
 
 
 @attrs.frozen(kw_only=True)
@@ -27,36 +28,8 @@ class Judgement:
     ranking: list[str]
 
 
-def alpha_of(plan: Plan, alpha: float = ALPHA) -> float:
-    return alpha / max(1, len(plan.candidates))
-
-
-def arms_read(gate: Gate, plan: Plan, candidate: str) -> tuple[str, ...]:
-    return (candidate, plan.incumbent) if GATES[gate.kind].compares else (candidate,)
-
-
-def _unusable(gate: Gate, trial: Trial) -> Outcome | None:
-    """Blocks are never dropped: one missing or ineligible row leaves the gate open."""
-    results = trial.results
-    for arm in arms_read(gate, results.plan, trial.candidate):
-        for cell in gate.cells:
-            for block in range(1, trial.blocks + 1):
-                rows = results.by_block(arm, cell).get(block, [])
-                where = f"{arm} in {cell}, block {block}"
-                if len(rows) < results.cells[cell].repeats:
-                    return Outcome("inconclusive", f"There is no result for {where}.")
-                for row in rows:
-                    if causes := sorted(set(row.breaches) - set(gate.waive)):
-                        reason = f"The result for {where} is ineligible: {', '.join(causes)}."
-                        return Outcome("inconclusive", reason)
-                    if not row.figures[gate.metric or ""].complete:
-                        reason = f"{gate.metric} is unknown for some requests of {where}."
-                        return Outcome("inconclusive", reason)
-    return None
-
-
 def _apply(gate: Gate, trial: Trial, findings: list[Finding]) -> Outcome:
-    outcome = _unusable(gate, trial) or GATES[gate.kind].judge(gate, trial)
+    outcome = try_gate(gate, trial)
     arms = arms_read(gate, trial.results.plan, trial.candidate)
     touching = {finding.code for finding in findings if finding.touches(gate, arms)}
     blocking, waived = sorted(touching - set(gate.waive)), sorted(touching & set(gate.waive))
@@ -81,11 +54,12 @@ def _candidate_gates(results: Results, name: str, findings: list[Finding]) -> di
     outcomes[HEALTH] = health(results, name, blocks)
     for key, outcome in outcomes.items() if dropped and lost_early else ():
         # Stopping early is a look at the data, so it may reject and can promote nobody.
-        outcomes[key] = attrs.evolve(
-            outcome,
-            status="fail" if outcome.status == "fail" else "inconclusive",
-            reason=f"{outcome.reason} It was dropped after block {blocks} of {plan.blocks}.",
-        )
+        when = f"dropped after block {blocks} of {plan.blocks}"
+        if outcome.status == "fail":
+            outcomes[key] = attrs.evolve(outcome, reason=f"{outcome.reason} It was {when}.")
+        else:
+            reason = f"Not judged: {when}. Until then: {outcome.reason}"
+            outcomes[key] = attrs.evolve(outcome, status="inconclusive", reason=reason)
     return outcomes
 
 

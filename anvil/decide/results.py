@@ -3,34 +3,64 @@
 import math
 import statistics
 from collections import defaultdict
+from functools import cached_property
+
+import attrs
 
 from anvil.decide.evidence import Evidence
-from anvil.decide.quality import score
+from anvil.decide.intervals import at_least
+from anvil.decide.metrics.slo import highest_load
+from anvil.decide.quality import quality_runs
 from anvil.decide.rows import Row, rows_of
+from anvil.decide.samples import Samples, pool
 
 
 class Results:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, on_time: bool = False) -> None:
         self.evidence = evidence
-        self.plan = plan = evidence.plan
-        self.cells = {cell.id: cell for cell in plan.cells}
+        self.plan = evidence.plan
+        self.cells = {cell.id: cell for cell in self.plan.cells}
         self.counted = evidence.counted()
-        self.rows = [row for part in self.counted.values() for row in rows_of(part, self.cells)]
-        self.quality = [
-            score(plan, part, launch, run)
-            for part in evidence.parts
-            for _, launch in sorted(part.launches.items())
-            for run in launch.suites
-        ]
+        parts = self.counted.values()
+        self.rows = [row for part in parts for row in rows_of(part, self.cells, on_time)]
+        self.quality = list(quality_runs(evidence))
         self._by_block: dict[tuple[str, str], dict[int, list[Row]]] = defaultdict(dict)
         for row in self.rows:
             self._by_block[row.arm, row.cell.id].setdefault(row.block, []).append(row)
+        for arm, cell in self._by_block:
+            self._judge_misses(self.rows_for(arm, cell))
+
+    @staticmethod
+    def _judge_misses(rows: list[Row]) -> None:
+        """Pooled over blocks: one miss in a launch of twelve requests is no 8% miss rate."""
+        tallies = [row.run.tally for row in rows]
+        rate = sum(len(t.misses) for t in tallies) / max(1, sum(t.attempted for t in tallies))
+        for row in rows:
+            nothing_left = row.run.tally.misses and not len(row.samples)
+            if nothing_left or not at_least(row.cell.max_miss_rate, rate):
+                row.breaches["misses"] = rate
+
+    @cached_property
+    def on_time(self) -> "Results":
+        """As they would be, had the client never been late."""
+        was_late = any(row.run.tally.unlagged is not None for row in self.rows)
+        return Results(self.evidence, on_time=True) if was_late else self
 
     def by_block(self, arm: str, cell: str) -> dict[int, list[Row]]:
         return self._by_block.get((arm, cell), {})
 
     def rows_for(self, arm: str, cell: str) -> list[Row]:
         return [row for repeats in self.by_block(arm, cell).values() for row in repeats]
+
+    def pooled(self, arm: str, cell: str) -> Samples:
+        def of(name: str) -> Samples:
+            return pool([row.samples for row in self.rows_for(arm, name)])
+
+        shape = self.cells[cell]
+        sweep = [c for c in self.plan.cells if c.sweep == shape.sweep] if shape.slo else []
+        if sweep and all(self.rows_for(arm, other.id) for other in sweep):
+            return attrs.evolve(of(cell), max_load=highest_load((c.load, of(c.id)) for c in sweep))
+        return of(cell)
 
     def figures(self, arm: str, cell: str, metric: str) -> dict[int, float | None]:
         """A launch gives one number: the median of its repeats."""

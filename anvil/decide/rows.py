@@ -1,12 +1,17 @@
 """One row for each arm, cell, block and repeat: its figures, and whether they may be used."""
 
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
 import attrs
 
 from anvil.decide import treatment
-from anvil.decide.evidence import CellRun, Part
+from anvil.decide.evidence import CellRun, Launch, Part
 from anvil.decide.intervals import at_least
 from anvil.decide.metrics import measure_all
 from anvil.decide.metrics.base import Figure
+from anvil.decide.metrics.slo import highest_load
 from anvil.decide.samples import Samples
 from anvil.formats.plan import Cell
 
@@ -23,16 +28,12 @@ class Row:
     breaches: dict[str, float]  # why it is ineligible, each with its figure
 
 
-def rows_of(part: Part, cells: dict[str, Cell]) -> list[Row]:
+def rows_of(part: Part, cells: Mapping[str, Cell], on_time: bool = False) -> list[Row]:
+    """With `on_time`, as they would be had the client never been late."""
     rows = []
     for arm, launch in sorted(part.launches.items()):
         cache = treatment.Cache(launch)
-        for run in launch.cells:
-            samples = attrs.evolve(
-                run.tally.samples,
-                spec_drafts=treatment.counter_delta(run, "spec_drafts"),
-                spec_accepted=treatment.counter_delta(run, "spec_accepted"),
-            )
+        for run, samples in _samples(launch, cells, on_time):
             rows.append(
                 Row(
                     arm=arm,
@@ -57,18 +58,45 @@ def rows_of(part: Part, cells: dict[str, Cell]) -> list[Row]:
     return rows
 
 
+def _samples(
+    launch: Launch, cells: Mapping[str, Cell], on_time: bool
+) -> Iterator[tuple[CellRun, Samples]]:
+    measured = []
+    sweeps: dict[tuple[str, int], list[tuple[float, Samples]]] = defaultdict(list)
+    for run in launch.cells:
+        cell, tally = cells[run.cell], run.tally
+        samples = attrs.evolve(
+            tally.unlagged if on_time and tally.unlagged is not None else tally.samples,
+            slo=cell.slo,
+            totals=treatment.counter_totals(run),
+            peaks=treatment.counter_peaks(run),
+        )
+        measured.append((run, samples))
+        if run.finished and cell.slo:
+            sweeps[cell.sweep, run.repeat].append((cell.load, samples))
+    sizes: dict[str, int] = defaultdict(int)
+    for cell in cells.values():
+        sizes[cell.sweep] += 1
+    highest = {
+        key: highest_load(runs) for key, runs in sweeps.items() if len(runs) == sizes[key[0]]
+    }
+    for run, samples in measured:
+        load = highest.get((cells[run.cell].sweep, run.repeat), math.nan)
+        yield run, attrs.evolve(samples, max_load=load)
+
+
 def _breaches(run: CellRun, cell: Cell, cache: treatment.Cache) -> dict[str, float]:
     tally = run.tally
-    error_rate = len(tally.failures) / max(1, tally.attempted)
-    whole = run.finished is not None and tally.attempted == cell.requests
-    within = at_least(cell.max_error_rate, error_rate) and len(tally.samples)
+    error_rate = len(tally.errors) / max(1, tally.attempted)
+    within = at_least(cell.max_error_rate, error_rate) and error_rate < 1
+    unseen = cell.cache == "cold" or (cell.primed and cell.shared_prefix)
     found = {
-        "incomplete": None if whole else tally.attempted / cell.requests,
+        "incomplete": None if run.finished else tally.attempted,
         "errors": None if within else error_rate,
-        "cache-not-cold": cache.not_cold(run) if cell.cache == "cold" else None,
-        "cache-not-warm": cache.not_warm(run) if cell.cache == "warm" else None,
-        "length-not-fixed": treatment.length_not_fixed(run, cell),
+        "cache-not-cold": cache.not_cold(run) if unseen else None,
+        "cache-not-warm": cache.not_warm(run) if cell.primed else None,
+        "length-not-fixed": treatment.length_not_fixed(run) if cell.fixed_length else None,
         "prompt-truncated": treatment.prompt_truncated(run, cell),
-        "foreign-traffic": treatment.foreign_traffic(run, cell),
+        "foreign-traffic": treatment.foreign_traffic(run),
     }
     return {code: figure for code, figure in found.items() if figure is not None}

@@ -10,8 +10,9 @@ from anvil.decide.findings.base import EFFECTS
 from anvil.decide.findings.provenance import reported, simulated_arms
 from anvil.decide.gates import HEALTH, PROMOTION, RESTORATION
 from anvil.decide.gates.base import Outcome
-from anvil.decide.judge import Judgement, alpha_of, judge
+from anvil.decide.judge import Judgement, judge
 from anvil.decide.results import Results
+from anvil.decide.trial import alpha_of
 from anvil.formats import summary
 from anvil.formats.plan import REPLICATION
 
@@ -26,6 +27,7 @@ def decide(evidence: Evidence) -> summary.Summary:
     compared = compared and sum(not row.breaches for row in results.rows) == planned_rows
     simulated = bool(simulated_arms(evidence))
     quality = [run for run in results.quality if results.counted.get(run.part.block) is run.part]
+    rows = [tables.cell_row(row) for row in results.rows]
     labels = {"capacity": results.rows, "quality": quality, "simulated": simulated}
     return summary.Summary(
         schema=summary.SUMMARY_VERSION,
@@ -76,7 +78,11 @@ def decide(evidence: Evidence) -> summary.Summary:
         workload={
             "seed": plan.seed,
             "blocks": plan.blocks,
-            **plan.model_dump(mode="json", include={"order", "cells", "suites", "gates"}),
+            **plan.model_dump(
+                mode="json",
+                exclude_none=True,
+                include={"order", "cells", "inputs", "suites", "gates"},
+            ),
         },
         measurement={
             "path": "online-direct",
@@ -89,8 +95,10 @@ def decide(evidence: Evidence) -> summary.Summary:
             ],
         },
         comparisons=list(tables.comparisons(results)),
-        natural_finalist_cells=[tables.cell_row(row) for row in results.rows],
-        strict_controls=[],
+        natural_finalist_cells=[r for r in rows if not (r.issue_duration_s or r.words)],
+        strict_controls=[r for r in rows if r.words and not r.issue_duration_s],
+        sustained=[r for r in rows if r.issue_duration_s],
+        repeats=list(tables.repeats(results)),
         concurrent_context=[],
         native_quality=[tables.quality_row(results, run) for run in quality],
         parts=[
@@ -116,7 +124,7 @@ def _identity(evidence: Evidence) -> dict[str, Any]:
         "incumbent": evidence.plan.incumbent,
         "arms": {
             name: {
-                **arm.model_dump(mode="json"),
+                **arm.model_dump(mode="json", exclude_none=True),
                 "reported": {key: values[0] for key, values in reported(evidence, name).items()},
             }
             for name, arm in sorted(evidence.plan.arms.items())
@@ -161,7 +169,7 @@ def _next_step(results: Results, judgement: Judgement, simulated: bool, executed
     if judgement.verdict == "reject":
         return f"Keep {plan.incumbent}."
     if not executed:
-        return "Not every block ran. Mend the cause, then start a new attempt with --again."
+        return "Not every block ran. Mend the failure, then start a new attempt with --again."
     if not plan.candidates:
         return "Add a candidate arm to compare with these figures."
     if plan.is_scout:

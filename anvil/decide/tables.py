@@ -1,20 +1,24 @@
 """The summary's tables: cells, comparisons, quality and faults."""
 
+import math
 import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import Any
 
 from anvil.decide import wording
+from anvil.decide.evidence import Scored
 from anvil.decide.intervals import Bounds, gain_bounds, ratio_bounds
-from anvil.decide.judge import alpha_of
 from anvil.decide.metrics import METRICS
-from anvil.decide.quality import QualityRun, Scored
+from anvil.decide.quality import QualityRun
 from anvil.decide.results import Results, log_ratios
 from anvil.decide.rows import Row
+from anvil.decide.trial import alpha_of
 from anvil.formats import summary
 from anvil.formats.journal import Object
 from anvil.formats.plan import Cell
+from anvil.formats.records import Failure
 
 
 def pin(stored: Object) -> summary.Pin:
@@ -37,38 +41,87 @@ def _place(cell: Cell) -> dict[str, Any]:
         "workload": cell.workload,
         "requested_context": cell.context,
         "concurrency": cell.concurrency,
+        "rate": cell.arrivals.rate if cell.arrivals else None,
         "attempted_warmth": cell.cache,
+        "shared_prefix": cell.shared_prefix,
         "reasoning_effort": _effort(cell.reasoning_effort),
     }
 
 
+def _by_class(failures: Iterable[Failure]) -> dict[str, int]:
+    return dict(sorted(Counter(failure.kind for failure in failures).items()))
+
+
+def _known(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
 def cell_row(row: Row) -> summary.CellRow:
-    tally = row.run.tally
+    tally, cell, samples = row.run.tally, row.cell, row.samples
+    metrics = {name: figure.value for name, figure in row.figures.items()}
+    if cell.canary:
+        metrics["request_canary_passed"] = tally.canaries_found
+    if cell.exact_words:
+        metrics["controlled_output_exact_adherence"] = tally.word_counts_met
+    prompt_tokens = _known(float(samples.prompt_tokens.sum()))
     return summary.CellRow(
-        **_place(row.cell),
+        **_place(cell),
         arm=row.arm,
         block=row.block,
         repeat=row.run.repeat,
         source=pin(row.run.sources[0]),
         more_sources=[pin(source) for source in row.run.sources[1:]],
         attempted=tally.attempted,
-        passed=len(row.samples),
-        failed=len(tally.failures),
+        passed=len(samples),
+        failed=tally.attempted - len(samples),
         eligible=not row.breaches,
         ineligible_because=list(row.breaches),
-        errors=dict(sorted(Counter(failure.kind for failure in tally.failures).items())),
+        errors=_by_class(tally.errors),
+        misses=_by_class(tally.misses),
+        words=cell.exact_words,
         finish_reasons=tally.finish_reasons,
         achieved_concurrency=tally.achieved_concurrency,
-        wall_clock_ms=row.samples.window_ms,
-        metrics={name: figure.value for name, figure in row.figures.items()},
+        wall_clock_ms=samples.window_ms,
+        issue_duration_s=cell.duration_s,
+        pool_size=cell.pool,
+        unique_prompts=tally.unique_prompts,
+        input_tokens=None if prompt_tokens is None else int(prompt_tokens),
+        output_tokens=int(samples.completion_tokens.sum()),
+        counter_deltas={name: _known(delta) for name, delta in samples.totals.items()},
+        metrics=metrics,
     )
 
 
-def _spread(figures: dict[int, float | None]) -> summary.Spread | None:
-    known = [value for value in figures.values() if value is not None]
+def _spread(figures: Iterable[float | None]) -> summary.Spread | None:
+    known = [value for value in figures if value is not None]
     if not known:
         return None
     return summary.Spread(median=statistics.median(known), min=min(known), max=max(known))
+
+
+def repeats(results: Results) -> Iterator[summary.RepeatsRow]:
+    for arm, cell in product(sorted(results.plan.arms), results.plan.cells):
+        for block, rows in results.by_block(arm, cell.id).items() if cell.repeats > 1 else ():
+            spreads, trend = {}, {}
+            for name in METRICS:
+                known = [v for row in rows if (v := row.figures[name].value) is not None]
+                if spread := _spread(known):
+                    spreads[name] = spread
+                if len(known) == len(rows) > 1 and (mean := statistics.fmean(known)):
+                    trend[name] = (
+                        statistics.linear_regression(range(len(known)), known).slope / mean
+                    )
+            passed = sum(len(row.samples) for row in rows)
+            yield summary.RepeatsRow(
+                **_place(cell),
+                arm=arm,
+                block=block,
+                repeats=len(rows),
+                passed=passed,
+                failed=sum(row.samples.attempted for row in rows) - passed,
+                metrics=spreads,
+                trend=trend,
+            )
 
 
 def comparisons(results: Results) -> Iterator[summary.Comparison]:
@@ -82,8 +135,8 @@ def comparisons(results: Results) -> Iterator[summary.Comparison]:
             rows = [row for row in both if row.block in shared]
             sound = bool(rows) and not any(row.breaches for row in rows)
             for name, metric in METRICS.items():
-                ours = _spread(results.figures(arm, cell.id, name))
-                theirs = _spread(results.figures(plan.incumbent, cell.id, name))
+                ours = _spread(results.figures(arm, cell.id, name).values())
+                theirs = _spread(results.figures(plan.incumbent, cell.id, name).values())
                 if ours is None and theirs is None:
                     continue
                 pairs = results.pairs(arm, cell.id, name)
@@ -104,8 +157,8 @@ def comparisons(results: Results) -> Iterator[summary.Comparison]:
 
 
 def _observation(scored: Scored) -> summary.Observation:
-    failure, turns = scored.failure, scored.transcript.turns
-    blame = "protocol_failure" if scored.is_error else "final_answer_failure"
+    failure = scored.failure
+    blame = "protocol_failure" if scored.errors else "final_answer_failure"
     return summary.Observation(
         case_id=scored.case.id,
         repetition=scored.case.repetition,
@@ -114,8 +167,8 @@ def _observation(scored: Scored) -> summary.Observation:
         if failure
         else None,
         failure_class=blame if failure else None,
-        prompt_tokens=turns[-1].prompt_tokens,
-        seconds=sum(turn.elapsed_ns for turn in turns) / 1e9,
+        prompt_tokens=scored.prompt_tokens,
+        seconds=scored.seconds,
     )
 
 
@@ -158,13 +211,13 @@ def faults(results: Results) -> Iterator[summary.FaultRow]:
 def failures(results: Results) -> Iterator[str]:
     """A line for everything that went wrong, whether or not its block was repeated."""
     for fault in faults(results):
-        whose = "" if fault.blame == "arm" else " (infrastructure)"
+        whose = "" if fault.blame == "arm" else f" (blame: {fault.blame})"
         yield f"{fault.arm}, block {fault.block}{whose}: {fault.message}"
     groups: dict[tuple[str, str, str], list[str]] = {}
     for part in results.evidence.parts:
         for arm, launch in part.launches.items():
             for run in launch.cells:
-                for failure in run.tally.failures:
+                for failure in (*run.tally.errors, *run.tally.misses):
                     groups.setdefault((arm, run.cell, failure.kind), []).append(failure.message)
     for scored in results.quality:
         for case in scored.cases:

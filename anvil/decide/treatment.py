@@ -4,23 +4,44 @@ Each check gives the figure that shows a breach, or None.
 """
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from anvil.decide.evidence import CellRun, Launch
+from anvil.decide.samples import Column
+from anvil.formats.journal import GAUGES, TOTALS
 from anvil.formats.plan import Cell
 
 COLD_ALLOWS = 0.05
 WARM_NEEDS = 0.80
 FOREIGN_ALLOWS = 0.01
+_CHANCE_TOKENS = 2  # two openings may begin with the same word or two
+_EDGE_TOKENS = 8  # where a shared prefix ends is known in words, and so only roughly in tokens
+_LARGEST_BLOCK = 256
 
 
-def counter_delta(run: CellRun, name: str) -> float:
-    """NaN where the counter is absent or was reset."""
-    if run.finished is None:
-        return math.nan
-    before, after = getattr(run.finished.before, name), getattr(run.finished.after, name)
-    return math.nan if before is None or after is None or after < before else float(after - before)
+def counter_totals(run: CellRun) -> dict[str, float]:
+    """NaN where a counter is absent, or went down at any reading."""
+    totals = dict.fromkeys(TOTALS, math.nan)
+    if done := run.finished:
+        for name in TOTALS:
+            first, *rest = (getattr(each, name) for each in (done.before, *done.during, done.after))
+            if first is not None and rest[-1] is not None:
+                known = [first, *(value for value in rest if value is not None)]
+                if all(earlier <= later for earlier, later in pairwise(known)):
+                    totals[name] = rest[-1] - first
+    return totals
+
+
+def counter_peaks(run: CellRun) -> dict[str, float]:
+    during = run.finished.during if run.finished else []
+    return {
+        name: max(
+            (v for each in during if (v := getattr(each, name)) is not None), default=math.nan
+        )
+        for name in GAUGES
+    }
 
 
 class Cache:
@@ -36,55 +57,51 @@ class Cache:
             counts.update(map(int, set(cached[~np.isnan(cached)].tolist())))
         self.reported = bool(counts)
         self.off = self.reported and not any(counts)
-        # Engines that cache in blocks report whole blocks, and their sizes are multiples of 16.
-        step = math.gcd(*counts)
-        self.block = step if step and step % 16 == 0 else 1
+        # Engines that cache in blocks report whole blocks, whose size is a power of two.
+        step = math.gcd(*counts, _LARGEST_BLOCK)
+        self.block = step if step >= 16 and not self.off else 1
         # No more than the probe has besides its own words can be template.
-        self.template = max(
-            [0]
-            + [
-                min(probe.cached_tokens or 0, (probe.prompt_tokens or 0) - probe.words)
-                for probe in unrelated
-            ]
-        )
+        shown = (min(p.cached_tokens or 0, (p.prompt_tokens or 0) - p.words) for p in unrelated)
+        self.template = max([0, *shown])
 
-    def _beyond_template(self, run: CellRun) -> tuple[float, float, int]:
-        """Cached tokens, prompt tokens and requests."""
-        samples = run.tally.samples
-        known = ~np.isnan(samples.prompt_tokens) & self.reported
+    def _beyond_template(self, run: CellRun) -> tuple[Column, Column, Column]:
+        """For each first turn: the tokens that were cached, sent, and primed."""
+        tally, samples = run.tally, run.tally.samples
+        known = ~np.isnan(samples.prompt_tokens) & (tally.turn == 1) & self.reported
         # A server that reports hits at all may leave the field out where there were none.
-        cached = np.nan_to_num(samples.cached_tokens[known]) - self.template
-        rest = samples.prompt_tokens[known] - self.template
-        return float(cached.clip(0).sum()), float(rest.clip(0).sum()), int(known.sum())
+        cached = (np.nan_to_num(samples.cached_tokens[known]) - self.template).clip(0)
+        sent = (samples.prompt_tokens[known] - self.template).clip(0)
+        return cached, sent, sent * tally.shared_words[known] / tally.prompt_words[known].clip(1)
 
     def not_cold(self, run: CellRun) -> float | None:
-        cached, rest, _ = self._beyond_template(run)
-        return cached / rest if rest and cached > COLD_ALLOWS * rest else None
+        cached, sent, primed = self._beyond_template(run)
+        allowed = np.maximum(COLD_ALLOWS * sent, _CHANCE_TOKENS) + _EDGE_TOKENS * (primed > 0)
+        excess = float((cached - primed).clip(0).sum())
+        return excess / float(sent.sum()) if sent.any() and excess > allowed.sum() else None
 
     def not_warm(self, run: CellRun) -> float | None:
-        cached, rest, requests = self._beyond_template(run)
-        needed = WARM_NEEDS * rest - self.block * requests
-        return cached / rest if rest and cached < needed else None
+        cached, _, primed = self._beyond_template(run)
+        needed = WARM_NEEDS * primed.sum() - self.block * np.count_nonzero(cached)
+        return (
+            float(cached.sum() / primed.sum()) if primed.any() and cached.sum() < needed else None
+        )
 
 
-def length_not_fixed(run: CellRun, cell: Cell) -> float | None:
+def length_not_fixed(run: CellRun) -> float | None:
     lengths = run.tally.samples.completion_tokens
     # One token is let go: engines differ on whether the last is counted.
-    wrong = abs(lengths - cell.output_tokens) > 1
-    return float(lengths[wrong].mean()) if cell.fixed_length and wrong.any() else None
+    wrong = abs(lengths - run.tally.max_tokens) > 1
+    return float(lengths[wrong].mean()) if wrong.any() else None
 
 
 def prompt_truncated(run: CellRun, cell: Cell) -> float | None:
     """A word is at least a token. The 32 leaves room for arms with different chat templates."""
     counted = run.tally.samples.prompt_tokens
-    short = counted < np.maximum(0.9 * run.tally.prompt_words, 0.9 * cell.context - 32)
+    short = counted < np.maximum(0.9 * run.tally.prompt_words, 0.9 * (cell.context or 0) - 32)
     return float(counted[short].min()) if short.any() else None
 
 
-def foreign_traffic(run: CellRun, cell: Cell) -> float | None:
-    tally = run.tally
-    # Where a count is unknown, suppose the most that we asked for.
-    unknown = (len(tally.failures) + tally.estimated) * cell.output_tokens
-    ours = float(tally.samples.completion_tokens.sum()) + unknown
-    foreign = counter_delta(run, "generated_tokens") - ours
+def foreign_traffic(run: CellRun) -> float | None:
+    ours = run.tally.generated_at_most
+    foreign = counter_totals(run)["generated_tokens"] - ours
     return foreign / ours if ours and foreign > FOREIGN_ALLOWS * ours else None

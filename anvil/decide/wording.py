@@ -10,7 +10,7 @@ def percent(share: float) -> str:
 
 
 def change(gain: float) -> str:
-    return f"{gain * 100 + 0.0:+,.1f}%"
+    return f"{round(gain * 100, 1) + 0.0:+,.1f}%"
 
 
 def interval(gain: Bounds) -> str:

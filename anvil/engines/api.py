@@ -7,6 +7,7 @@ from typing import Any
 import httpx
 
 from anvil import interrupts
+from anvil.load.endpoint import Endpoint
 
 _MAX_REPLY_BYTES = 64 * 1024 * 1024
 
@@ -14,16 +15,15 @@ _MAX_REPLY_BYTES = 64 * 1024 * 1024
 class Api:
     """A route that is missing, slow or garbled gives None: it lowers what is known, no more."""
 
-    def __init__(self, url: str, api_key: str | None = None) -> None:
-        self.url = url
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
         self.last_error = ""
-        headers = {"Connection": "close"}
-        if api_key:
-            headers["Authorization"] = f"Bearer {api_key}"
-        # As on the timed path: the system's certificates, and no proxy from the environment.
-        secure = url.startswith("https")
-        tls = ssl.create_default_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._client = httpx.Client(headers=headers, trust_env=False, verify=tls)
+        # As on the timed path: the same certificates, and no proxy from the environment.
+        self._client = httpx.Client(
+            headers={"Connection": "close", **endpoint.headers},
+            trust_env=False,
+            verify=endpoint.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        )
 
     def close(self) -> None:
         self._client.close()
@@ -36,7 +36,9 @@ class Api:
         try:
             with (
                 interrupts.waiting(),
-                self._client.stream(method, self.url + path, json=body, timeout=timeout) as reply,
+                self._client.stream(
+                    method, self.endpoint.url + path, json=body, timeout=timeout
+                ) as reply,
             ):
                 for piece in reply.iter_bytes():
                     content += piece

@@ -1,11 +1,12 @@
 """What any OpenAI-compatible server offers. Other kinds override what they do differently."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 from anvil.engines.api import Api, pick
 from anvil.formats.journal import Counters, Identity
+from anvil.load.endpoint import Messages, Route, prompt_fields
 
 TOKENIZE_TIMEOUT_S = 120
 
@@ -26,7 +27,16 @@ class Dialect:
         "generation_tokens_total": "generated_tokens",
         "tokens_predicted_total": "generated_tokens",
         "spec_decode_num_drafts_total": "spec_drafts",
+        "spec_decode_num_draft_tokens_total": "spec_draft_tokens",
         "spec_decode_num_accepted_tokens_total": "spec_accepted",
+        "num_preemptions_total": "preemptions",
+        "prefix_cache_queries_total": "prefix_queries",
+        "prefix_cache_hits_total": "prefix_hits",
+        "num_requests_running": "running",
+        "requests_processing": "running",
+        "num_requests_waiting": "waiting",
+        "requests_deferred": "waiting",
+        "kv_cache_usage_perc": "kv_usage",
     }
     out_of_memory_signs: ClassVar[tuple[str, ...]] = ("out of memory",)
     port_taken_signs: ClassVar[tuple[str, ...]] = ("address already in use",)
@@ -40,13 +50,13 @@ class Dialect:
         if status is None or status >= 500:
             return status
         # /health is often open to all, and only this shows whether our key is accepted.
-        listing = api.status("/v1/models")
+        listing = api.status(f"{api.endpoint.base_path}/models")
         return 200 if listing in (404, 405, 501) else listing
 
-    def identity(self, api: Api, model: str) -> Identity:
-        listed = pick(api.json("/v1/models"), "data")
+    def identity(self, api: Api) -> Identity:
+        listed = pick(api.json(f"{api.endpoint.base_path}/models"), "data")
         entries = listed if isinstance(listed, list) else []
-        ours = [entry for entry in entries if pick(entry, "id") == model] or entries
+        ours = [entry for entry in entries if pick(entry, "id") == api.endpoint.model] or entries
         entry = ours[0] if len(ours) == 1 else None
         return allowed(
             {
@@ -59,11 +69,9 @@ class Dialect:
             }
         )
 
-    def count_tokens(
-        self, api: Api, model: str, messages: Sequence[Mapping[str, Any]]
-    ) -> int | None:
+    def count_tokens(self, api: Api, route: Route, messages: Messages) -> int | None:
         """The prompt's length with the chat template, where a route gives it without inference."""
-        body = {"model": model, "messages": messages}
+        body = {"model": api.endpoint.model, **prompt_fields(route, messages)}
         count = pick(api.json("/tokenize", body, TOKENIZE_TIMEOUT_S), "count")
         return count if type(count) is int and 0 < count < 2**40 else None
 
@@ -71,14 +79,17 @@ class Dialect:
         from prometheus_client.parser import text_string_to_metric_families  # slow to import
 
         totals: dict[str, float] = {}
-        lines = (api.text("/metrics") or "").splitlines()
-        for line in (line for line in lines if any(name in line for name in self.counter_names)):
+        for line in (api.text("/metrics") or "").splitlines():
+            # A page has hundreds of lines, and only the few that are wanted are worth parsing.
+            name = line.partition("{")[0].partition(" ")[0].rpartition(":")[2]
+            if (field := self.counter_names.get(name)) is None:
+                continue
             try:
-                families = list(text_string_to_metric_families(line))
+                (family,) = text_string_to_metric_families(line)
+                value = float(family.samples[0].value)
             except (ValueError, IndexError):
                 continue
-            for sample in (sample for family in families for sample in family.samples):
-                field = self.counter_names.get(sample.name.rpartition(":")[2])
-                if field and math.isfinite(sample.value):
-                    totals[field] = totals.get(field, 0.0) + sample.value
+            if math.isfinite(value):
+                known = totals.get(field, 0.0)
+                totals[field] = max(known, value) if field == "kv_usage" else known + value
         return Counters(**totals)

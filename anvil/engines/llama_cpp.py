@@ -1,11 +1,12 @@
 """llama.cpp's `llama-server`."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Collection
+from typing import ClassVar
 
 from anvil.engines.api import Api, pick
 from anvil.engines.dialect import TOKENIZE_TIMEOUT_S, Dialect, allowed
 from anvil.formats.journal import Identity
+from anvil.load.endpoint import Messages, Route, prompt_fields
 
 _MODEL_FLAGS = {"-m", "--model", "-hf", "-hfr", "--hf-repo", "-mu", "--model-url"}
 
@@ -18,9 +19,9 @@ class LlamaCpp(Dialect):
         model = [] if _MODEL_FLAGS.intersection(flags) else ["--model", "{model}"]
         return ["llama-server", *model, "--host", "{host}", "--port", "{port}", "--metrics"]
 
-    def identity(self, api: Api, model: str) -> Identity:
+    def identity(self, api: Api) -> Identity:
         props = api.json("/props")
-        return super().identity(api, model) | allowed(
+        return super().identity(api) | allowed(
             {
                 "version": pick(props, "build_info"),
                 "root": pick(props, "model_path"),
@@ -29,11 +30,11 @@ class LlamaCpp(Dialect):
             }
         )
 
-    def count_tokens(
-        self, api: Api, model: str, messages: Sequence[Mapping[str, Any]]
-    ) -> int | None:
-        templated = api.json("/apply-template", {"messages": messages}, TOKENIZE_TIMEOUT_S)
-        if not isinstance(prompt := pick(templated, "prompt"), str):
+    def count_tokens(self, api: Api, route: Route, messages: Messages) -> int | None:
+        fields = prompt_fields(route, messages)
+        if route == "chat":
+            fields = api.json("/apply-template", fields, TOKENIZE_TIMEOUT_S)
+        if not isinstance(prompt := pick(fields, "prompt"), str):
             return None
         body = {"content": prompt, "add_special": True}
         tokens = pick(api.json("/tokenize", body, TOKENIZE_TIMEOUT_S), "tokens")

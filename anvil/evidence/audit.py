@@ -31,6 +31,7 @@ class Audit:
     missing: list[str] = attrs.Factory(list)
     problems: list[str] = attrs.Factory(list)
     warnings: list[str] = attrs.Factory(list)
+    unfinished: bool = False  # and otherwise sound
     summary: Summary | None = None  # as recomputed
 
     @property
@@ -62,6 +63,9 @@ def audit(folder: Path, recompute: bool = True) -> Audit:
             _compare(result, result.summary, bundle.plan.limitations)
         except Damaged as error:
             result.problems.append(str(error))
+    result.unfinished = (
+        bool(bundle and not bundle.seal and not listed) and len(result.problems) == 2
+    )
     result.problems = list(dict.fromkeys(result.problems))
     return result
 

@@ -73,6 +73,7 @@ class Bundle:
             if self.plan_sha256.encode() in data:
                 parse_plan(self._plan_bytes)  # an unknown version is the better explanation
             raise
+        self.origin = files.sha256(data[: data.find(b"\n") + 1])
         self.events, self.torn = chain.events, chain.torn
         self._journal = Journal(self.path / JOURNAL, chain.head)
         if not self.events or self.all(journal.Created) != self.events[:1]:
@@ -131,14 +132,23 @@ class Bundle:
         return next(iter(self.all(journal.Sealed)), None)
 
     def remember_source(self, folder: Path) -> None:
-        text = json.dumps({"source": str(folder.resolve())}) + "\n"
-        files.write_durably(self.path / LOCAL, text.encode())
+        """Both ways, as the bundle may move alone or together with its campaign."""
+        source = folder.resolve()
+        places = {"source": str(source), "relative": os.path.relpath(source, self.path.resolve())}
+        files.write_durably(self.path / LOCAL, json.dumps(places).encode() + b"\n")
 
     def source(self) -> Path | None:
         try:
-            return Path(json.loads(files.read(self.path, LOCAL))["source"])
-        except (Damaged, ValueError, KeyError, TypeError):
+            local = json.loads(files.read(self.path, LOCAL))
+            places = [(self.path / local["relative"]).resolve(), Path(local["source"])]
+            campaign = self.created.sources[0].name
+        except (Damaged, ValueError, LookupError, TypeError):
             return None
+        return next((place for place in places if (place / campaign).exists()), places[-1])
+
+    def earlier_runs(self, block: int, run: int) -> list[str]:
+        closed = self.all(journal.PartClosed)
+        return [part.sha256 for part in closed if part.block == block and part.run < run]
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -205,7 +215,7 @@ class Bundle:
                 leftover.unlink()
         pins = self.pins() | {SUMMARY: files.sha256(summary)}
         unnamed = []
-        for name in stored_files(self.path):
+        for name in sorted({*pins, *stored_files(self.path)} - {SUMMARY}):
             digest = files.digest(self.path, name)
             if name not in pins and name == f"objects/{digest}":
                 unnamed.append(journal.Object(sha256=digest))

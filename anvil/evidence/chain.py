@@ -1,13 +1,16 @@
 """Checks a journal's hash chain. Bytes in, events out, no I/O."""
 
 import hashlib
+import re
 from typing import Any
 
 import attrs
 import msgspec
 
-from anvil.errors import Damaged
-from anvil.formats.journal import Event
+from anvil.errors import BadInput, Damaged
+from anvil.formats.journal import JOURNAL_VERSION, Event
+
+_VERSION = re.compile(rb'"version": ?"(anvil\.journal/v\d+)"')
 
 
 @attrs.frozen
@@ -19,6 +22,9 @@ class Chain:
 
 def read_chain(name: str, data: bytes, plan_sha256: str, kinds: Any) -> Chain:
     *lines, torn = data.split(b"\n")
+    version = _VERSION.search(lines[0]) if lines else None
+    if version and version[1].decode() != JOURNAL_VERSION:
+        raise BadInput(f"{name} has the unknown version {version[1].decode()}. Upgrade anvil.")
     decoder = msgspec.json.Decoder(kinds)
     events, head = [], plan_sha256
     for number, line in enumerate(lines, 1):

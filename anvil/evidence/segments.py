@@ -1,5 +1,6 @@
 """Writes a cell's records as they come, in segments of bounded size, so memory stays flat."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +14,7 @@ from anvil.formats.records import Request, Text
 
 SEGMENT_BYTES = 4 * 1024 * 1024
 _MOST_PENDING = 4
+_URGENT_EVERY_S = 1.0
 
 
 class SegmentWriter:
@@ -25,6 +27,8 @@ class SegmentWriter:
         self._records: list[bytes] = []
         self._texts: list[bytes] = []
         self._size = 0
+        self._urgent = False
+        self._next_urgent = 0.0
         self._thread = ThreadPoolExecutor(1)
         self._pending: deque[Future[None]] = deque()
 
@@ -38,10 +42,15 @@ class SegmentWriter:
             self._flush()
             self._wait(0)
 
-    def add(self, record: Request, text: Text) -> None:
+    def add(self, record: Request, text: Text, urgent: bool = False) -> None:
+        """What is urgent is written within about a second, so that kill -9 cannot erase it."""
         for lines, value in ((self._records, record), (self._texts, text)):
             lines.append(self._encoder.encode(value))
             self._size += len(lines[-1])
+        self._urgent |= urgent
+        if self._urgent and time.monotonic() >= self._next_urgent:
+            self._urgent, self._next_urgent = False, time.monotonic() + _URGENT_EVERY_S
+            self._flush()
         if self._size >= SEGMENT_BYTES:
             self._flush()
             self._wait(_MOST_PENDING)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
@@ -9,8 +10,8 @@ import attrs
 from anvil.errors import BadInput
 from anvil.evidence import files, provenance
 from anvil.evidence.audit import verified_summary
-from anvil.evidence.bundle import JOURNAL, Bundle
-from anvil.formats.journal import Git, PriorAttempt
+from anvil.evidence.bundle import JOURNAL, SUMS, Bundle
+from anvil.formats.journal import Git, PartOpened, PriorAttempt
 from anvil.formats.plan import Plan
 from anvil.spec.build import build_plan
 from anvil.spec.pins import Hasher
@@ -26,6 +27,7 @@ class Job:
     git: Git | None
     hasher: Hasher = attrs.Factory(Hasher)
     notes: list[str] = attrs.Factory(list)
+    workers: int | None = None
 
 
 def _stem(plan: Plan, plan_sha256: str) -> str:
@@ -48,7 +50,7 @@ def freeze(campaign: Path, evidence: Path) -> Job:
     hasher = Hasher()
     built = build_plan(campaign, hasher)
     plan, root = built.plan, campaign.parent
-    pins = sorted({name for arm in plan.arms.values() for name in arm.engine.pins})
+    pins = sorted({*plan.inputs, *(name for arm in plan.arms.values() for name in arm.engine.pins)})
     for name in pins:
         if evidence.resolve().is_relative_to((root / name).resolve()):
             raise BadInput(
@@ -64,13 +66,32 @@ def freeze(campaign: Path, evidence: Path) -> Job:
         bundle = bundle or Bundle.create(evidence / stem, canonical, sources, git, [])
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise BadInput(f"Evidence cannot be kept in {evidence}: {error.strerror}.") from None
-    return Job(_remembering(bundle, root), root, sources, git, hasher, built.notes)
+    notes = [*built.notes, *_left_unfinished(evidence, bundle)]
+    return Job(_remembering(bundle, root), root, sources, git, hasher, notes)
+
+
+def _left_unfinished(evidence: Path, bundle: Bundle) -> Iterator[str]:
+    """Someone who means to resume should learn that they are about to start afresh."""
+    if bundle.all(PartOpened):
+        return
+    pattern = re.compile(re.escape(bundle.plan.name) + r"-[0-9a-f]{12}(\.\d+)?")
+    for other in sorted(evidence.iterdir()):
+        begun = pattern.fullmatch(other.name) and (other / "parts").exists()
+        if begun and not (other / SUMS).exists():
+            yield (
+                f"{other} is unfinished, and has another plan: the campaign, a recipe or a pinned "
+                "file has changed since. This plan starts from its first block."
+            )
 
 
 def reopen(folder: Path) -> Job:
     bundle = Bundle(folder)
     sources = {source.name: bundle.store.get(source.content) for source in bundle.created.sources}
     return Job(bundle, bundle.source(), sources, bundle.created.git)
+
+
+def from_source(job: Job, source: Path) -> Job:
+    return attrs.evolve(job, bundle=_remembering(job.bundle, source), source=source)
 
 
 def latest(job: Job) -> Job:

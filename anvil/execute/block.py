@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 import psutil
@@ -11,8 +12,8 @@ from anvil import __version__, interrupts
 from anvil.errors import Unfinished
 from anvil.evidence.bundle import Bundle
 from anvil.evidence.journal import Journal
-from anvil.execute.cell import CellRunner
-from anvil.execute.context import LaunchContext, Passages
+from anvil.execute.cell import run_cell
+from anvil.execute.context import LaunchContext
 from anvil.execute.progress import START, Progress
 from anvil.execute.server import LaunchFault, Server
 from anvil.execute.site import Site
@@ -20,7 +21,6 @@ from anvil.execute.suite import run_suite
 from anvil.execute.warm_up import warm_up
 from anvil.formats import journal, nonces
 from anvil.lab import host, logs
-from anvil.load.endpoint import Endpoint
 
 _SIMULATOR = "anvil-sim"
 
@@ -41,32 +41,32 @@ class BlockRunner:
     started: Started
     block: int
     run: int
-    _passages: Passages = attrs.Factory(dict)
+    _sized: dict[object, Any] = attrs.Factory(dict)
 
     def launch_all(self, arms: Sequence[str]) -> None:
         bundle = self.bundle
+        start = journal.BlockStarted(
+            block=self.block,
+            run=self.run,
+            origin=bundle.origin,
+            follows=bundle.earlier_runs(self.block, self.run),
+            anvil=__version__,
+            host=host.facts(),
+        )
         part = bundle.open_part(self.block, self.run)
         try:
-            part.append(
-                journal.BlockStarted(
-                    block=self.block,
-                    run=self.run,
-                    salt=bundle.created.salt,
-                    anvil=__version__,
-                    host=host.facts(),
-                )
-            )
+            part.append(start)
             for arm in arms:
                 interrupts.check()
-                fault = self._launch(part, arm)
+                fault = self._launch(part, arm, nonces.launch_key(bundle.plan_sha256, start, arm))
                 # Without the incumbent or a sound host, the rest of the block would prove nothing.
-                if fault and (fault.blame == "infrastructure" or arm == bundle.plan.incumbent):
+                if fault and (fault.blame != "arm" or arm == bundle.plan.incumbent):
                     return
             part.append(journal.BlockFinished())
         finally:
             bundle.close_part(self.block, self.run)
 
-    def _launch(self, part: Journal, name: str) -> LaunchFault | None:
+    def _launch(self, part: Journal, name: str, key: str) -> LaunchFault | None:
         arm = self.bundle.plan.arms[name]
         if changed := self.site.changed_pin(arm):
             raise Unfinished(changed)
@@ -87,7 +87,7 @@ class BlockRunner:
 
         try:
             try:
-                self._measure(self._context(part, name, server))
+                self._measure(self._context(part, name, key, server))
             except LaunchFault as found:
                 # An engine whose files were changed under it is not to blame for what follows.
                 if not (changed := self.site.changed_pin(arm)):
@@ -118,24 +118,18 @@ class BlockRunner:
             logs.discard(marker)
         return fault
 
-    def _context(self, part: Journal, name: str, server: Server) -> LaunchContext:
-        bundle = self.bundle
-        plan, arm = bundle.plan, bundle.plan.arms[name]
-        part_name = journal.part_name(self.block, self.run)
+    def _context(self, part: Journal, name: str, key: str, server: Server) -> LaunchContext:
         return LaunchContext(
-            plan=plan,
+            plan=self.bundle.plan,
             block=self.block,
             arm=name,
-            key=nonces.launch_key(bundle.plan_sha256, bundle.created.salt, part_name, name),
+            key=key,
             server=server,
-            endpoint=Endpoint(
-                server.api.url, arm.model.served_name, plan.idle_timeout_s, self.site.api_key(arm)
-            ),
+            site=self.site,
             part=part,
-            store=bundle.store,
-            redact=self.site.redact,
+            store=self.bundle.store,
             display=self.progress.display,
-            passages=self._passages,
+            sized=self._sized,
         )
 
     def _measure(self, launch: LaunchContext) -> None:
@@ -146,7 +140,7 @@ class BlockRunner:
         for cell in launch.plan.cells:
             for repeat in range(1, cell.repeats + 1):
                 with self.progress.step(self.block, launch.arm, cell.id) as step:
-                    step.result = CellRunner(launch, cell, repeat).run()
+                    step.result = run_cell(launch, cell, repeat)
         for name, suite in launch.plan.suites_in(self.block):
             for effort in suite.reasoning_effort:
                 with self.progress.step(self.block, launch.arm, f"suite {name}") as step:
@@ -155,17 +149,17 @@ class BlockRunner:
 
 def _bring_up(launch: LaunchContext) -> None:
     server, began = launch.server, time.monotonic()
-    server.start()
+    server.start(lambda news: launch.display.say(f"block {launch.block}  {launch.arm}  {news}"))
     ready_s = round(time.monotonic() - began, 3)
     if server.exposed:
         launch.display.say(f"Warning: {launch.arm} listens on every interface. Pass it {{host}}.")
-    identity = server.dialect.identity(server.api, launch.endpoint.model)
+    identity = server.dialect.identity(server.api)
     launch.part.append(
         journal.Ready(
             arm=launch.arm,
             ready_s=ready_s,
             identity={
-                k: launch.redact(v) if isinstance(v, str) else v for k, v in identity.items()
+                k: launch.site.redact(v) if isinstance(v, str) else v for k, v in identity.items()
             },
             simulated=any(
                 str(identity.get(k)).startswith(_SIMULATOR) for k in ("owned_by", "version")

@@ -5,20 +5,17 @@ from typing import Any
 
 import attrs
 
-from anvil.credentials import Redactor
 from anvil.evidence.journal import Journal
 from anvil.evidence.store import Store
 from anvil.execute.progress import Display
+from anvil.execute.sending import Sender, Sent
 from anvil.execute.server import LaunchFault, Server
-from anvil.formats import journal, nonces
+from anvil.execute.site import Site
 from anvil.formats.plan import Plan
 from anvil.formats.records import Failure
-from anvil.load import sizing
-from anvil.load.client import Exchange, Load, run_closed_loop
-from anvil.load.endpoint import Endpoint, Messages, user
-from anvil.load.prompts import Passage
-
-Passages = dict[tuple[str, int], Passage]
+from anvil.load.client import Load, batch
+from anvil.load.endpoint import Endpoint, Messages, Route
+from anvil.load.exchanges import Exchange
 
 
 @attrs.frozen(kw_only=True)
@@ -28,83 +25,45 @@ class LaunchContext:
     arm: str
     key: str
     server: Server
-    endpoint: Endpoint
+    site: Site
     part: Journal
     store: Store
-    redact: Redactor
     display: Display
-    passages: Passages  # the block's: sized on the first arm to need each, and then shared
+    sized: dict[object, Any]  # the block's: sized on the first arm to need each, and then shared
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return self.server.api.endpoint
 
     def controls(self, effort: str) -> dict[str, Any]:
         asked = {} if effort == "default" else {"reasoning_effort": effort}
         return {**self.plan.arms[self.arm].request, **asked}
 
+    def sender(self, total: int | None = None) -> Sender:
+        return Sender(
+            self.site.redact, self.server.has_ended, lambda done: self.display.within(done, total)
+        )
+
+    def require_whole(self, sent: Sent) -> list[Failure]:
+        """Returns one failure of each class, for `server.check`."""
+        if not sent.whole:
+            self.server.check(sent.failures.values())
+            raise LaunchFault("arm", "unresponsive", "One request after another stalled.")
+        return list(sent.failures.values())
+
     def send(self, load: Load, on_exchange: Callable[[Exchange], None]) -> list[Failure]:
-        """Run a load, and return one failure of each class, for `server.check`."""
-        failures: dict[str, Failure] = {}
-        stalls = done = 0
-        # Each stall costs the whole idle timeout, so a hung engine must not get every request.
-        too_many = 3 * load.concurrency
+        """Unmeasured requests. The caller keeps their evidence, and then calls `server.check`."""
+        sender = Sender(self.site.redact, self.server.has_ended, lambda _: None)
+        return self.require_whole(sender.send(self.endpoint, load, on_exchange))
 
-        def receive(exchange: Exchange) -> None:
-            nonlocal stalls, done
-            if failure := exchange.reply.failure:
-                failure = exchange.reply.failure = Failure(
-                    failure.kind, self.redact(failure.message)
-                )
-                failures.setdefault(failure.kind, failure)
-            stalls = stalls + 1 if failure and failure.kind == "stalled" else 0
-            done += 1
-            on_exchange(exchange)
-            self.display.within(done, load.requests)
-
-        run_closed_loop(
-            self.endpoint, load, receive, lambda: stalls >= too_many or self.server.has_ended()
-        )
-        if done < load.requests:
-            self.server.check(failures.values())
-            raise LaunchFault("arm", "unresponsive", f"{stalls} requests in a row stalled.")
-        return list(failures.values())
-
-    def ask(self, messages: Messages, max_tokens: int, controls: Mapping[str, Any]) -> Exchange:
-        """One request. The caller keeps its evidence, and then calls `server.check`."""
+    def ask(
+        self,
+        messages: Messages,
+        max_tokens: int,
+        controls: Mapping[str, Any],
+        route: Route = "chat",
+    ) -> Exchange:
         exchanges: list[Exchange] = []
-        request = self.endpoint.encode(messages, max_tokens, controls)
-        self.send(Load(1, 1, max_tokens, lambda _: request), exchanges.append)
+        request = self.endpoint.encode(messages, max_tokens, controls, route)
+        self.send(batch(1, 1, max_tokens, lambda _: request), exchanges.append)
         return exchanges[0]
-
-    def passage(
-        self, purpose: str, context: int, compose: Callable[[str, tuple[str, ...]], str]
-    ) -> Passage:
-        """A passage that brings `compose(nonce, sentences)` to `context` tokens."""
-        if (purpose, context) in self.passages:
-            return self.passages[purpose, context]
-        probed = False
-
-        def count(passage: Passage) -> int | None:
-            nonlocal probed
-            nonce = nonces.nonce(self.key, "sizing", purpose, context, passage.words)
-            messages = user(compose(nonce, passage.turned(-1)))
-            server = self.server
-            if not probed and (
-                n := server.dialect.count_tokens(server.api, self.endpoint.model, messages)
-            ):
-                return n
-            probed = True
-            reply = self.ask(messages, 1, self.controls("default")).reply
-            server.check([reply.failure] if reply.failure else [])
-            return reply.prompt_tokens
-
-        seed = nonces.derive(self.plan.seed, self.block, purpose, context)
-        passage, counted = sizing.fit(seed, context, count)
-        self.part.append(
-            journal.Sized(
-                purpose=purpose,
-                context=context,
-                counted=counted,
-                sized_on=self.arm,
-                method="estimate" if counted is None else "usage" if probed else "tokenize",
-            )
-        )
-        self.passages[purpose, context] = passage
-        return passage

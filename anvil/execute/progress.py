@@ -18,7 +18,7 @@ class Display(Protocol):
     def now(self, doing: str, done: int, total: int, left_s: float | None) -> None:
         """A step has begun."""
 
-    def within(self, done: int, total: int) -> None:
+    def within(self, done: int, total: int | None) -> None:
         """Called from the timed loop, so it must do no more than store the numbers."""
 
     def say(self, line: str) -> None: ...

@@ -10,6 +10,7 @@ from anvil.evidence.reader import Reader
 from anvil.execute import attempts
 from anvil.execute.attempts import Job
 from anvil.execute.block import BlockRunner, Started
+from anvil.execute.checks import check_site
 from anvil.execute.progress import Display, Progress
 from anvil.execute.site import Site
 from anvil.formats import journal
@@ -98,6 +99,9 @@ class _Run:
             if sum(part.outcome == "faulted" for part in earlier) > _RETRIES:
                 say(f"Block {block} failed twice, so the campaign ends here.")
                 return
+            if tree.with_descendants(self._started.survivors):
+                say("An engine would not stop, so nothing more is launched beside it.")
+                return
             lost = lost_causes(Results(evidence))
             for arm, gate in lost.items():
                 bundle.append(journal.Dropped(arm=arm, after_block=block - 1, gate=gate))
@@ -106,7 +110,7 @@ class _Run:
             if plan.candidates and set(plan.candidates).isdisjoint(arms):
                 return
             if not checked:
-                self._site.check(arms)
+                check_site(plan, self._site, arms)
                 checked = True
                 if evidence.parts:
                     say(f"Resuming at block {block} of {plan.blocks}.")

@@ -2,8 +2,7 @@
 
 import signal
 import time
-from collections.abc import Collection
-from typing import Literal
+from collections.abc import Callable, Collection
 
 import psutil
 
@@ -11,13 +10,16 @@ from anvil import interrupts
 from anvil.engines import DIALECTS
 from anvil.engines.api import Api
 from anvil.execute.site import Site
+from anvil.formats.journal import Blame
 from anvil.formats.plan import Arm
-from anvil.formats.records import CLIENT_ERROR, TRANSPORT_FAILURES, Failure
+from anvil.formats.records import CLIENT_ERROR, CUT_OFF, Failure
 from anvil.lab import command, logs
-from anvil.lab.process import LOOPBACK, EngineProcess, free_port
+from anvil.lab.process import EngineProcess, free_port
 
 _RECOVERY_S = 5.0
+_NOTICE_S = 5.0
 _LOG_TAIL_BYTES = 64 * 1024
+_LOG_SEARCH_BYTES = 4 * 1024 * 1024
 _ASKED_TO_STOP = {
     status
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -26,7 +28,7 @@ _ASKED_TO_STOP = {
 
 
 class LaunchFault(Exception):
-    def __init__(self, blame: Literal["arm", "infrastructure"], code: str, message: str) -> None:
+    def __init__(self, blame: Blame, code: str, message: str) -> None:
         super().__init__(message)
         self.blame = blame
         self.code = code
@@ -42,9 +44,10 @@ class Server:
         self._port = 0 if arm.engine.url else free_port()
         self._process: EngineProcess | None = None
         self._was_ready = False
-        self.api = Api(arm.engine.url or f"http://{LOOPBACK}:{self._port}", site.api_key(arm))
+        self._sound_bytes = 0  # how long the log was when all was last well
+        self.api = Api(site.endpoint(arm, self._port))
 
-    def start(self) -> None:
+    def start(self, say: Callable[[str], None]) -> None:
         arm = self._arm
         if not arm.engine.url:
             self._process = EngineProcess(
@@ -53,7 +56,7 @@ class Server:
                 command.environment(arm, self._port),
                 self._marker,
             )
-        began = time.monotonic()
+        began, notice_s = time.monotonic(), _NOTICE_S
         while (status := self._readiness()) != 200:
             waited, limit = time.monotonic() - began, arm.engine.ready_timeout_s
             seen = f"it answers HTTP {status}" if status else "nothing answers on its port"
@@ -62,9 +65,13 @@ class Server:
             if waited > limit or (status is None and arm.engine.url and waited > _RECOVERY_S):
                 message = f"It was not ready after {waited:.0f} s: {seen}.{self._last_words()}"
                 raise LaunchFault("arm", "did-not-start", message)
+            if waited > notice_s:
+                notice_s = min(3 * notice_s, notice_s + 300)
+                say(f"not ready after {waited:.0f} s of the {limit:.0f} s allowed: {seen}")
             with interrupts.waiting():
                 time.sleep(min(0.5, 0.02 + waited / 20))
         self._was_ready = True
+        self._sound_bytes = logs.size(self._marker)
 
     def _readiness(self) -> int | None:
         """No request is sent until the port is seen to be ours alone."""
@@ -87,8 +94,13 @@ class Server:
         """Raise the fault, if the server is gone or these failures were the client's own."""
         if ours := next((failure for failure in failures if failure.kind == CLIENT_ERROR), None):
             raise LaunchFault("infrastructure", "client-error", ours.message)
-        cut_off = any(failure.kind in TRANSPORT_FAILURES for failure in failures)
+        cut_off = any(failure.kind in CUT_OFF for failure in failures)
         self._raise_if_ended(0.2 if cut_off else 0)
+        if not failures:
+            self._sound_bytes = logs.size(self._marker)
+        elif self._logged(self.dialect.out_of_memory_signs):
+            message = f"It ran out of memory, and failed requests.{self._last_words()}"
+            raise LaunchFault("arm", "out-of-memory", message)
         deadline = time.monotonic() + _RECOVERY_S
         while failures and (status := self.dialect.readiness(self.api)) != 200:
             self._raise_if_ended()
@@ -116,16 +128,21 @@ class Server:
             how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
         when = "while serving" if self._was_ready else "before it was ready"
         message = f"The engine {how} {when}.{self._last_words()}"
-        log = (logs.read(self._marker, _LOG_TAIL_BYTES) or "").casefold()
-        if any(sign in log for sign in self.dialect.out_of_memory_signs):
+        if self._logged(self.dialect.out_of_memory_signs):
             return LaunchFault("arm", "out-of-memory", f"It ran out of memory. {message}")
-        if status in _ASKED_TO_STOP:
-            return LaunchFault("infrastructure", "stopped-from-outside", message)
-        if "no space left on device" in log:
+        # An operator's `kill` looks just like a supervisor that gives up on a crashed worker.
+        if status in _ASKED_TO_STOP or (status == 0 and self._was_ready):
+            return LaunchFault("unknown", "stopped", message)
+        if self._logged(["no space left on device"]):
             return LaunchFault("infrastructure", "disk-full", message)
-        if not self._was_ready and any(sign in log for sign in self.dialect.port_taken_signs):
+        if not self._was_ready and self._logged(self.dialect.port_taken_signs):
             return LaunchFault("infrastructure", "port-taken", message)
         return LaunchFault("arm", "died" if self._was_ready else "did-not-start", message)
+
+    def _logged(self, signs: Collection[str]) -> bool:
+        """Only since all was last well, as engines also log troubles that they get over."""
+        log = (logs.read(self._marker, _LOG_SEARCH_BYTES, self._sound_bytes) or "").casefold()
+        return any(sign in log for sign in signs)
 
     def _last_words(self) -> str:
         # Redacted before it is cut, as half a secret would no longer be recognised.

@@ -7,6 +7,7 @@ import msgspec
 
 from anvil.evidence.segments import SEGMENT_BYTES
 from anvil.execute.context import LaunchContext
+from anvil.execute.prompting import passages
 from anvil.execute.server import LaunchFault
 from anvil.formats import journal, nonces
 from anvil.formats.records import Transcript, Turn
@@ -26,8 +27,9 @@ class _Session:
     controls: dict[str, Any]
 
     def sized_prompt(self, context: int, compose: Compose) -> str:
-        passage = self.launch.passage(
-            f"suite {self.suite}", context, lambda nonce, text: compose(opening(nonce), text)
+        purpose = f"suite {self.suite}"
+        (passage,) = passages(
+            self.launch, purpose, context, lambda n, text: compose(opening(n), text)
         )
         turn = int.from_bytes(self.case.seed[-3:], "big")
         return compose(opening(self.nonce), passage.turned(turn))

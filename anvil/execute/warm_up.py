@@ -3,28 +3,67 @@
 from anvil.execute.context import LaunchContext
 from anvil.execute.server import LaunchFault
 from anvil.formats import journal, nonces
-from anvil.load.client import Exchange, Load
-from anvil.load.endpoint import user
+from anvil.load.client import batch
+from anvil.load.endpoint import Route, user
+from anvil.load.exchanges import Exchange
 from anvil.load.prompts import Passage, story_prompt
 
 _WORDS = 12
 _OUTPUT_TOKENS = 8
 _WIDEST = 64
 _LONGEST_REPEAT = 2048
+_USUAL_REPEAT = 256
 _MOST_FAILURES = 3
+
+Style = tuple[Route, str]  # the route and the reasoning effort can each change the chat template
 
 
 def warm_up(launch: LaunchContext) -> None:
-    plan = launch.plan
-    unrelated: list[journal.Probe] = []
-    repeated: list[journal.Probe] = []
-    others: list[journal.Probe] = []
+    cells = [cell for cell in launch.plan.cells if cell.gated] or launch.plan.cells
+    styles: list[Style] = list(dict.fromkeys((c.endpoint, c.reasoning_effort) for c in cells))
+    styles = styles or [("chat", "default")]
+    prober = _Prober(launch, fixed_length=any(cell.fixed_length for cell in cells))
+    event = journal.WarmedUp(arm=launch.arm, unrelated=[], repeated=[], others=[])
+    try:
+        for style in styles:
+            passed = failed = 0
+            while passed < 2 and failed < _MOST_FAILURES:
+                fine = prober.send(event.unrelated, [prober.prompt(_WORDS)], _OUTPUT_TOKENS, style)
+                passed, failed = passed + fine, failed + (not fine)
+            if not passed and (failure := event.unrelated[-1].failure):
+                message = f"Every warm-up request failed. {failure.message}"
+                raise LaunchFault("arm", "warm-up-failed", message)
+        if warm := [cell.context or _USUAL_REPEAT for cell in launch.plan.cells if cell.primed]:
+            prompt = prober.prompt(min(max(warm), _LONGEST_REPEAT) // 2)
+            for _ in range(2):
+                prober.send(event.repeated, [prompt], 1, styles[0])
+        width = min(_WIDEST, max((c.concurrency or 1 for c in cells if c.gated), default=1))
+        if width > 1:
+            prompts = [prober.prompt(_WORDS) for _ in range(width)]
+            prober.send(event.others, prompts, _OUTPUT_TOKENS, styles[0])
+    finally:
+        launch.part.append(event)
 
-    def prompt(words: int, *purpose: object) -> str:
-        passage = Passage.write(nonces.derive(plan.seed, launch.block, "warm-up", *purpose), words)
-        return story_prompt(nonces.nonce(launch.key, "warm-up", *purpose), passage.sentences)
 
-    def probe(into: list[journal.Probe], prompts: list[str], tokens: int, effort: str) -> bool:
+class _Prober:
+    def __init__(self, launch: LaunchContext, fixed_length: bool) -> None:
+        self._launch = launch
+        self._fixed = launch.server.dialect.fixed_length if fixed_length else {}
+        self._made = 0
+
+    def prompt(self, words: int) -> str:
+        launch = self._launch
+        self._made += 1
+        seed = nonces.derive(launch.plan.seed, launch.block, "warm-up", self._made)
+        nonce = nonces.nonce(launch.key, "warm-up", self._made)
+        return story_prompt(nonce, Passage.write(seed, words).sentences)
+
+    def send(
+        self, into: list[journal.Probe], prompts: list[str], tokens: int, style: Style
+    ) -> bool:
+        launch, (route, effort) = self._launch, style
+        controls = {**launch.controls(effort), **self._fixed}
+
         def keep(exchange: Exchange) -> None:
             reply = exchange.reply
             into.append(
@@ -37,39 +76,14 @@ def warm_up(launch: LaunchContext) -> None:
             )
 
         def encode(index: int) -> bytes:
-            return launch.endpoint.encode(user(prompts[index]), tokens, launch.controls(effort))
+            return launch.endpoint.encode(user(prompts[index]), tokens, controls, route)
 
-        failures = launch.send(Load(len(prompts), len(prompts), tokens, encode), keep)
+        failures = launch.send(batch(len(prompts), len(prompts), tokens, encode), keep)
+        for failure in failures:
+            if failure.message.startswith("HTTP 4") and any(
+                f in failure.message for f in self._fixed
+            ):
+                message = f"It refuses what fixed_length sends; remove that key. {failure.message}"
+                raise LaunchFault("input", "fixed-length-refused", message)
         launch.server.check(failures)
         return not failures
-
-    efforts = list(dict.fromkeys(cell.reasoning_effort for cell in plan.cells if cell.gated))
-    efforts = efforts or ["default"]
-    try:
-        for effort in efforts:  # the effort can change the chat template
-            passed = failed = 0
-            while passed < 2 and failed < _MOST_FAILURES:
-                text = prompt(_WORDS, "unrelated", len(unrelated))
-                fine = probe(unrelated, [text], _OUTPUT_TOKENS, effort)
-                passed, failed = passed + fine, failed + (not fine)
-            if not passed and (failure := unrelated[-1].failure):
-                message = f"Every warm-up request failed. {failure.message}"
-                raise LaunchFault("arm", "warm-up-failed", message)
-        if warm := [cell.context for cell in plan.cells if cell.cache == "warm"]:
-            text = prompt(min(max(warm), _LONGEST_REPEAT) // 2, "repeated")
-            for _ in range(2):
-                probe(repeated, [text], 1, efforts[0])
-        width = min(
-            _WIDEST, max((cell.concurrency for cell in plan.cells if cell.gated), default=1)
-        )
-        if width > 1:
-            probe(
-                others,
-                [prompt(_WORDS, "wide", n) for n in range(width)],
-                _OUTPUT_TOKENS,
-                efforts[0],
-            )
-    finally:
-        launch.part.append(
-            journal.WarmedUp(arm=launch.arm, unrelated=unrelated, repeated=repeated, others=others)
-        )

@@ -11,9 +11,13 @@ import msgspec
 
 from anvil.formats.records import Failure, TokenCount
 
+JOURNAL_VERSION = "anvil.journal/v1"
+
 Sha256 = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
 Ordinal = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Verdict = Literal["promote", "reject", "inconclusive"]
+# "input" is the campaign's own doing. "unknown" may be the arm's or the host's.
+Blame = Literal["arm", "infrastructure", "input", "unknown"]
 Identity = dict[str, str | int | None]
 
 
@@ -74,6 +78,7 @@ class PriorAttempt(Value, frozen=True, kw_only=True):
 
 
 class Created(Event, frozen=True, kw_only=True, tag="created"):
+    version: str = JOURNAL_VERSION
     anvil: str
     attempt: Ordinal
     salt: str
@@ -129,9 +134,11 @@ class Host(Value, frozen=True, kw_only=True):
 
 
 class BlockStarted(Event, frozen=True, kw_only=True, tag="block-started"):
+    version: str = JOURNAL_VERSION
     block: Ordinal
     run: Ordinal
-    salt: str
+    origin: Sha256  # of the main journal's first line, which holds the salt and earlier attempts
+    follows: list[Sha256]  # the earlier runs of this block
     anvil: str
     host: Host
 
@@ -189,14 +196,30 @@ class Segment(CellEvent, frozen=True, kw_only=True, tag="segment"):
     text: Object
 
 
-class Counters(Value, frozen=True, kw_only=True):
+class Counters(Value, frozen=True, kw_only=True, omit_defaults=True):
+    """One reading of the engine's own figures. What it does not report is left out."""
+
     generated_tokens: float | None = None
+    preemptions: float | None = None
+    prefix_queries: float | None = None
+    prefix_hits: float | None = None
     spec_drafts: float | None = None
+    spec_draft_tokens: float | None = None
     spec_accepted: float | None = None
+    running: float | None = None
+    waiting: float | None = None
+    kv_usage: float | None = None
+
+
+GAUGES = ("running", "waiting", "kv_usage")
+TOTALS = tuple(name for name in Counters.__struct_fields__ if name not in GAUGES)
 
 
 class CellFinished(CellEvent, frozen=True, kw_only=True, tag="cell-finished"):
+    requests: TokenCount
+    workers: Ordinal
     before: Counters
+    during: list[Counters]
     after: Counters
 
 
@@ -208,7 +231,7 @@ class Transcripts(ArmEvent, frozen=True, kw_only=True, tag="transcripts"):
 
 
 class Fault(ArmEvent, frozen=True, kw_only=True, tag="fault"):
-    blame: Literal["arm", "infrastructure"]
+    blame: Blame
     code: str
     message: str
 

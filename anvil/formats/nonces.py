@@ -2,6 +2,8 @@
 
 import hashlib
 
+from anvil.formats.journal import BlockStarted, part_name
+
 NONCE_BYTES = 6
 
 
@@ -9,9 +11,14 @@ def derive(*parts: object) -> bytes:
     return hashlib.sha256("\n".join(map(str, parts)).encode()).digest()
 
 
-def launch_key(plan_sha256: str, salt: str, part: str, arm: str) -> str:
-    """Differs for every launch of every attempt, so no earlier run has seen its prompts."""
-    return derive(plan_sha256, salt, part, arm).hex()
+def launch_key(plan_sha256: str, start: BlockStarted, arm: str) -> str:
+    """Differs for every launch of every attempt, so no earlier run has seen its prompts.
+
+    It also ties a launch's records to the attempts and runs before it, so that those cannot be
+    taken out of the evidence afterwards.
+    """
+    part = part_name(start.block, start.run)
+    return derive(plan_sha256, start.origin, *start.follows, part, arm).hex()
 
 
 def nonce(key: str, *purpose: object) -> str:
@@ -26,6 +33,6 @@ def case_nonce(key: str, suite: str, effort: str, case_id: str) -> str:
     return nonce(key, "suite", suite, effort, case_id)
 
 
-def prompt_number(index: int, warm_prompts: int | None) -> int:
-    """Which prompt a request sends: its own, or the next of a warm cell's primed ones."""
-    return index % warm_prompts if warm_prompts else index
+def prompt_number(conversation: int, pool: int | None) -> int:
+    """Which prompt opens a conversation: one of its own, or the next of the cell's pool."""
+    return conversation % pool if pool else conversation

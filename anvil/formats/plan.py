@@ -18,6 +18,7 @@ REPLICATION = 3  # fewer blocks than this make a scout
 MAX_BLOCKS = 1000
 
 Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
 
 
 class Frozen(BaseModel):
@@ -37,7 +38,12 @@ class Model(Frozen):
 class Engine(Frozen):
     kind: str
     url: str | None = None
-    """The server's root, without /v1."""
+    """The server's root, without its base path."""
+    base_path: str
+    ca_file: str | None = None
+    headers: dict[str, str]
+    header_env: dict[str, str]
+    """Header, to the variable that holds its value."""
     command: tuple[str, ...] | None = None
     folder: str | None = None
     """Where the command runs, relative to the campaign file."""
@@ -63,21 +69,87 @@ class Arm(Frozen):
     request: dict[str, JsonValue]
 
 
+class Arrivals(Frozen):
+    rate: Positive
+    """Requests a second."""
+    kind: Literal["poisson", "constant", "bursty"]
+    burstiness: Positive | None = None
+    """The gamma shape of the gaps: 1 is Poisson, and less is burstier."""
+
+
+class Dataset(Frozen):
+    path: str
+    column: str | None = None
+
+
+class Trace(Frozen):
+    path: str
+    unit: Literal["s", "ms"] | None = None
+    speed: Positive
+    block_tokens: Count
+
+
+class Slo(Frozen):
+    targets_ms: dict[Literal["time_to_first_output", "ttft", "tpot", "e2e"], float]
+    attainment: float
+    """The share of requests that must meet every target, for a load to meet them."""
+
+
 class Cell(Frozen):
+    """Its pace is set by one of `concurrency`, `arrivals` and `trace`, and its length by
+    `requests` or `duration_s`."""
+
     id: str
     workload: str
-    context: Count
-    concurrency: Count
+    sweep: str
+    """The same for cells that differ only in their load."""
+    endpoint: Literal["chat", "completions"]
+    context: Count | None = None
+    dataset: Dataset | None = None
+    trace: Trace | None = None
+    concurrency: Count | None = None
+    arrivals: Arrivals | None = None
     cache: Literal["cold", "warm", "as-is"]
+    shared_prefix: float | None = None
+    pool: Count | None = None
+    """The cell goes round this many distinct prompts."""
     reasoning_effort: str
     output_tokens: Count
     fixed_length: bool
-    requests: Count
+    canary: bool
+    exact_words: Count | None = None
+    requests: Count | None = None
+    """Conversations, where each has several turns."""
+    duration_s: Positive | None = None
+    turns: Count
+    think_time_s: float
     repeats: Count
-    warm_prompts: Count | None = None
-    """How many distinct prompts a warm cell primes and then goes round."""
+    slo: Slo | None = None
     max_error_rate: float
+    max_miss_rate: float
     gated: bool
+
+    @property
+    def is_open_loop(self) -> bool:
+        return self.concurrency is None
+
+    @property
+    def load(self) -> float:
+        if self.trace:
+            return self.trace.speed
+        return self.arrivals.rate if self.arrivals else self.concurrency or 0
+
+    @property
+    def planned(self) -> int | None:
+        """How many requests a run sends, where that is known beforehand."""
+        if self.requests is None or (self.dataset and self.turns > 1):
+            return None
+        return self.requests * self.turns
+
+    @property
+    def primed(self) -> int:
+        """How many unmeasured requests come first."""
+        return 0 if self.cache != "warm" else 1 if self.shared_prefix else self.pool or 0
 
 
 class Suite(Frozen):
@@ -111,6 +183,8 @@ class Plan(Frozen):
     order: tuple[tuple[str, ...], ...]
     """For each block, the arms in the order of their launch."""
     cells: tuple[Cell, ...]
+    inputs: dict[str, str]
+    """Each dataset, image and trace, relative to the campaign file, to its sha256."""
     suites: dict[str, Suite]
     gates: dict[str, Gate]
     limitations: tuple[str, ...]

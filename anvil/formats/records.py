@@ -1,6 +1,6 @@
 """The lines of record segments. Times are integer nanoseconds from the start of the cell."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -10,9 +10,11 @@ TokenCount = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 NORMAL_FINISHES = frozenset(
     {"stop", "length", "tool_calls", "function_call", "eos_token", "stop_sequence"}
 )
+# The model got a check wrong. Every other failure is an error.
+MISSES = frozenset({"missing_canary", "wrong_word_count", "empty_visible_answer"})
 CLIENT_ERROR = "client_error"
 # What a request looks like when the server is taken away under it.
-TRANSPORT_FAILURES = frozenset({"connection_failed", "stream_cut", CLIENT_ERROR})
+CUT_OFF = frozenset({"connection_failed", "stream_cut", "abnormal_finish", CLIENT_ERROR})
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -23,10 +25,14 @@ class Failure(msgspec.Struct, frozen=True):
 class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """One measured request."""
 
-    index: int
+    index: TokenCount
+    conversation: TokenCount
+    turn: TokenCount  # from 1
     nonce: str
     prompt_sha256: str
     prompt_words: TokenCount
+    shared_words: TokenCount  # how many of them, from the start, were primed
+    max_tokens: TokenCount
     scheduled_ns: Nanoseconds
     sent_ns: Nanoseconds
     chunks_ns: list[Nanoseconds]  # each chunk with reasoning, content or a tool call
@@ -43,7 +49,27 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     completion_tokens: TokenCount | None
     cached_tokens: TokenCount | None
     reasoning_tokens: TokenCount | None = None
+    # Null where the cell has no such check.
+    canary: Literal["own", "missing", "foreign"] | None = None
+    answer_words: TokenCount | None = None
     failure: Failure | None
+
+
+def failure_of(request: Request, exact_words: int | None) -> Failure | None:
+    """A request passes only with a normal finish, no error, and its checks met."""
+    if request.failure:
+        return request.failure
+    if request.finish_reason not in NORMAL_FINISHES:
+        return Failure("abnormal_finish", f"The finish reason was {request.finish_reason!r}.")
+    if request.canary == "foreign":
+        return Failure("foreign_canary", "The answer holds the canary of another request.")
+    if request.visible_ns is None and (request.canary or exact_words):
+        return Failure("empty_visible_answer", "There is no visible answer to check.")
+    if request.canary == "missing":
+        return Failure("missing_canary", "The answer lacks its canary.")
+    if exact_words and request.answer_words != exact_words:
+        return Failure("wrong_word_count", f"{request.answer_words} words, not {exact_words}.")
+    return None
 
 
 class ToolCall(msgspec.Struct):
@@ -56,7 +82,7 @@ class Text(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """The words of a measured request. No figure depends on them, so they can be withheld."""
 
     index: int
-    prompt: str
+    messages: list[dict[str, Any]]
     content: str
     reasoning: str
     tool_calls: list[ToolCall]

@@ -7,12 +7,13 @@ from typing import Annotated, Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from anvil.formats.journal import Verdict
+from anvil.formats.journal import Blame, Verdict
 
 SUMMARY_VERSION: Final = "anvil-serving.benchmark-decision-summary/v1"
 # Wording may improve between releases, so `verify` does not hold a summary to it.
 PROSE_KEYS = frozenset(
     {"reason", "message", "remedy", "next_gate", "completion_scope", "limitations", "failures"}
+    | {"warm_cold_state", "statistics"}
 )
 
 Status = Literal["pass", "fail", "inconclusive"]
@@ -38,7 +39,9 @@ class Placed(Section):
     workload: str | None = None
     requested_context: int | None = None
     concurrency: int | None = None
+    rate: float | None = None
     attempted_warmth: str | None = None
+    shared_prefix: float | None = None
     reasoning_effort: str | None = None
 
 
@@ -57,9 +60,19 @@ class CellRow(Placed):
     eligible: bool
     ineligible_because: list[str] = []
     errors: dict[str, int] = {}
+    misses: dict[str, int] = {}
+    words: int | None = None
+    """What exact_words asked for."""
     finish_reasons: dict[str, int] = {}
     achieved_concurrency: int | None = None
     wall_clock_ms: float | None = None
+    """From the first send to the last end, so with the drain."""
+    issue_duration_s: float | None = None
+    pool_size: int | None = None
+    unique_prompts: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    counter_deltas: dict[str, float | None] = {}
     metrics: dict[str, float | None]
 
 
@@ -95,11 +108,22 @@ class QualityRow(Section):
 
 
 class Spread(Section):
-    """One arm's figures, one from each block."""
-
     median: float
     min: float
     max: float
+
+
+class RepeatsRow(Placed):
+    """The repeats, or sustained windows, of one cell within one launch."""
+
+    arm: str
+    block: int
+    repeats: int
+    passed: Tally
+    failed: Tally
+    metrics: dict[str, Spread]
+    trend: dict[str, float]
+    """Each metric's least-squares change from one repeat to the next, as a share of its mean."""
 
 
 class Interval(Section):
@@ -150,7 +174,7 @@ class FaultRow(Section):
     arm: str
     block: int
     run: int
-    blame: Literal["arm", "infrastructure"]
+    blame: Blame
     code: str
     message: str
     log: Pin | None
@@ -211,10 +235,15 @@ class Summary(Section):
     natural_finalist_cells: list[CellRow]
     strict_controls: list[CellRow]
     sustained: list[CellRow] = []
+    repeats: list[RepeatsRow] = []
     concurrent_context: list[dict[str, JsonValue]]
     native_quality: list[QualityRow]
     parts: list[PartRow] = []
     evidence: list[Pin]
+
+    @property
+    def cell_rows(self) -> list[CellRow]:
+        return [*self.natural_finalist_cells, *self.strict_controls, *self.sustained]
 
     def encoded(self) -> bytes:
         return self.model_dump_json(by_alias=True, indent=1).encode() + b"\n"

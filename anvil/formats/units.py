@@ -161,6 +161,18 @@ def listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+def _positive(value: object) -> float:
+    amount = number(re.sub(r"\s*(/\s*s|x)\s*$", "", value) if isinstance(value, str) else value)
+    if amount is None or not Decimal("0.000001") <= amount <= 1_000_000:
+        raise ValueError(f"{show(value)} is not a number from 0.000001 to 1,000,000.")
+    return float(amount)
+
+
+def milliseconds(value: object) -> float:
+    """A bare number, where the key names the unit; or a duration."""
+    return round(seconds(value if number(value) is None else f"{number(value):f}ms") * 1000, 6)
+
+
 class _OneOrMany:
     """Tells the JSON Schema that a single value stands for a list of one."""
 
@@ -182,9 +194,8 @@ Tokens = Annotated[
     BeforeValidator(_tokens),
     _written_as("integer", r"^\s*[0-9][0-9.,_ ]*[kKmM]?\s*$"),
 ]
-Share = Annotated[float, BeforeValidator(share), _PERCENT]
-# Reading 0.5 as 50% when 0.5% was meant would let a loss through.
-Loss = Annotated[float, BeforeValidator(partial(share, ambiguous_from=0.5)), _PERCENT]
+# Reading 0.5 as 50% when 0.5% was meant would turn a verdict.
+Margin = Annotated[float, BeforeValidator(partial(share, ambiguous_from=0.5)), _PERCENT]
 Portion = Annotated[float, BeforeValidator(portion), _PERCENT]
 # A number whose unit is known only once its metric is.
 Amount = Annotated[Any, WithJsonSchema({"type": ["number", "string"]})]
@@ -193,6 +204,10 @@ Duration = Annotated[
     BeforeValidator(seconds),
     WithJsonSchema({"type": "string", "pattern": r"^\s*([0-9.]+\s*[a-zA-Z]+\s*)+$"}),
 ]
+Milliseconds = Annotated[
+    float, BeforeValidator(milliseconds), _written_as("number", r"^\s*[0-9.]+")
+]
+Positive = Annotated[float, BeforeValidator(_positive), _written_as("number", r"^\s*[0-9.]+")]
 Name = Annotated[str, AfterValidator(_name)]
 Axis = Annotated[
     list[T],

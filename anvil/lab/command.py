@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from anvil.credentials import is_secret_variable
@@ -43,4 +44,12 @@ def why_it_cannot_run(arm: Arm, folder: Path) -> str | None:
     path = folder / program
     if not path.is_file():
         return f"the program {os.path.normpath(path)} does not exist"
-    return None if os.access(path, os.X_OK) else f"{path} is not executable; use chmod +x"
+    if not os.access(path, os.X_OK):
+        return f"{path} is not executable; use chmod +x"
+    with suppress(OSError), path.open("rb") as file:
+        first = file.readline(256)
+        if first.startswith(b"#!") and first.endswith(b"\r\n"):
+            return f"{path} has Windows line ends, which its #! line cannot have"
+        if not first.startswith(b"#!") and first.strip().decode("latin-1").isprintable():
+            return f"{path} is a script with no #! line"
+    return None

@@ -19,19 +19,26 @@ def create(marker: str) -> Path:
     return _path(marker)
 
 
-def read(marker: str, limit: int = MAX_LOG_BYTES) -> str | None:
-    """All of it, or past the limit its first quarter and its end, in whole lines."""
+def size(marker: str) -> int:
+    try:
+        return _path(marker).stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def read(marker: str, limit: int = MAX_LOG_BYTES, start: int = 0) -> str | None:
+    """All of it from `start`, or past the limit the first quarter and the end, in whole lines."""
     try:
         with _path(marker).open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if size <= limit:
-                return file.read(size).decode(errors="replace")
+            length = max(0, os.fstat(file.fileno()).st_size - file.seek(start))
+            if length <= limit:
+                return file.read(length).decode(errors="replace")
             head = file.read(limit // 4).rpartition(b"\n")[0]
-            file.seek(size - limit * 3 // 4)
+            file.seek(start + length - limit * 3 // 4)
             tail = file.read(limit * 3 // 4).partition(b"\n")[2]
     except FileNotFoundError:
         return None
-    gap = b"\n[anvil left out %d bytes]\n" % (size - len(head) - len(tail))
+    gap = b"\n[anvil left out %d bytes]\n" % (length - len(head) - len(tail))
     return (head + gap + tail).decode(errors="replace")
 
 

@@ -1,74 +1,80 @@
-"""The timed client: a closed loop of streaming requests on uvloop.
-
-Nothing slow runs between a byte's arrival and its stamp. Connections open before the clock
-starts, and replies are parsed in slices of a quarter of a millisecond between reads.
-"""
+"""The timed client: paces conversations in a closed or an open loop, on uvloop."""
 
 import asyncio
-import errno
 import gc
 import resource
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from time import perf_counter_ns
 
 import attrs
 import uvloop
 
 from anvil import interrupts
-from anvil.formats.records import CLIENT_ERROR
 from anvil.load.connection import Connection
 from anvil.load.endpoint import Endpoint
-from anvil.load.lag import LagMonitor
-from anvil.load.reply import Reply
+from anvil.load.exchanges import Exchange, Exchanges, Outgoing
 
-_SLICE_NS = 250_000
-_MAX_UNPARSED_BYTES = 48 * 1024 * 1024
-_WATCH_S = 0.1
-_QUIET_NS = 200_000_000
-_CONNECT_TIMEOUT_S = 30.0
-_OUR_ERRORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL}
+MAX_IN_FLIGHT = 16_384
+_CONNECTS_AT_ONCE = 64  # more can overflow a server's backlog, which costs a second
+_LEAD_NS = 50_000_000  # how long before its time a scheduled request connects
+_TIMER_NS = 1_000_000
 
 
-@attrs.frozen
-class Exchange:
-    """A request that has ended. Times are nanoseconds from the start of its loop."""
-
-    index: int
-    reply: Reply
-    scheduled_ns: int
-    sent_ns: int
-    closed_ns: int
-    first_lag_ns: int
-    end_lag_ns: int
-    max_lag_ns: int
-
-
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Load:
-    requests: int
-    concurrency: int
-    max_tokens: int
-    encode: Callable[[int], bytes]
+    """A closed loop has `streams` and `numbers`. An open loop has a `schedule`."""
+
+    begin: Callable[[int], Outgoing]  # the first request of the conversation with this number
+    streams: int = 0
+    numbers: Iterable[int] = ()
+    schedule: Iterable[tuple[int, float]] | None = None  # number, and seconds from the start
+    duration_s: float | None = None  # nothing is issued after this; what is open then drains
+    think_time_s: float = 0
 
 
-def run_closed_loop(
+def batch(requests: int, streams: int, max_tokens: int, encode: Callable[[int], bytes]) -> Load:
+    return Load(
+        begin=lambda number: Outgoing(number, encode(number), max_tokens),
+        streams=streams,
+        numbers=range(requests),
+    )
+
+
+def run_load(
     endpoint: Endpoint,
     load: Load,
     on_exchange: Callable[[Exchange], None],
     give_up: Callable[[], bool] = lambda: False,
-) -> None:
-    """Keep `concurrency` requests in flight until all have ended, an interrupt, or `give_up`.
+    origin_ns: int | None = None,
+) -> bool:
+    """Send the whole load, and return True; or stop early on an interrupt or `give_up`.
 
-    A request that is still open when the loop is stopped is not reported: it did not fail.
+    `origin_ns` is a reading of `perf_counter_ns`, which all processes of a host share.
     """
 
-    async def main() -> None:
-        await _ClosedLoop(endpoint, load, on_exchange, give_up).run()
+    async def main() -> bool:
+        exchanges = Exchanges(endpoint, origin_ns or perf_counter_ns(), on_exchange)
+        pacer = _Pacer(exchanges, load)
+        sending = pacer.closed_loop() if load.schedule is None else pacer.open_loop(load.schedule)
+        watching = exchanges.watch(lambda: interrupts.requested() or give_up())
+        tasks = [asyncio.create_task(job) for job in (sending, exchanges.parse(), watching)]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+            return tasks[0] in done
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            exchanges.close()
 
     with _collector_paused():
-        uvloop.run(main())
+        whole = uvloop.run(main())
     interrupts.check()
+    return whole
 
 
 def lift_file_limit(streams: int) -> bool:
@@ -95,155 +101,78 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-class _ClosedLoop:
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        load: Load,
-        on_exchange: Callable[[Exchange], None],
-        give_up: Callable[[], bool],
-    ) -> None:
-        self._endpoint = endpoint
+class _Pacer:
+    def __init__(self, exchanges: Exchanges, load: Load) -> None:
+        self._exchanges = exchanges
         self._load = load
-        self._on_exchange = on_exchange
-        self._give_up = give_up
-        self._loop = asyncio.get_running_loop()
-        self._origin_ns = perf_counter_ns()
-        self._lag = LagMonitor(self._origin_ns)
-        self._indexes = iter(range(load.requests))
-        self._open: dict[Connection, int] = {}  # not yet reported, with each one's index
-        self._closed: set[Connection] = set()  # those that their stream has left behind
-        self._queue: dict[Connection, int] = {}  # to be parsed, with the bytes that each brought
-        self._queued_bytes = 0
-        self._work = asyncio.Event()
-        self._sending = True
+        self._deadline_ns = float("inf")
 
-    async def run(self) -> None:
-        tasks = [
-            self._loop.create_task(job) for job in (self._send(), self._parse(), self._watch())
-        ]
-        try:
-            pending = set(tasks)
-            while len(pending) > 1 and not tasks[2].done():
-                done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
-                for task in done:
-                    task.result()
-            for connection in [c for c in self._open if c in self._closed]:
-                while not connection.parse_some():
-                    pass
-                self._report(connection)
-        finally:
-            self._lag.stop()
-            for connection in self._open:
-                connection.end()
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+    def _start_at(self, start_ns: int) -> None:
+        if self._load.duration_s:
+            self._deadline_ns = start_ns + self._load.duration_s * 1e9
 
-    def _now(self) -> int:
-        return perf_counter_ns() - self._origin_ns
+    async def _prepare(self, outgoing: Outgoing) -> tuple[Outgoing, Connection]:
+        return outgoing, await self._exchanges.connect(outgoing)
 
-    async def _send(self) -> None:
-        streams = min(self._load.concurrency, self._load.requests)
-        first = await asyncio.gather(*(self._prepare(next(self._indexes)) for _ in range(streams)))
-        await asyncio.gather(*(self._stream(*prepared) for prepared in first))
-        self._sending = False
-        self._work.set()
+    async def closed_loop(self) -> None:
+        load, numbers = self._load, iter(self._load.numbers)
 
-    async def _prepare(self, index: int) -> tuple[Connection, bytes]:
-        request = self._load.encode(index)
-        endpoint = self._endpoint
-        connection = Connection(self._origin_ns, self._load.max_tokens, self._enqueue)
-        self._open[connection] = index
-        try:
-            async with asyncio.timeout(_CONNECT_TIMEOUT_S):
-                await self._loop.create_connection(
-                    lambda: connection,
-                    *endpoint.address,
-                    ssl=endpoint.tls,
-                    server_hostname=endpoint.parts.hostname if endpoint.tls else None,
-                )
-        except OSError as error:
-            kind = CLIENT_ERROR if error.errno in _OUR_ERRORS else "connection_failed"
-            connection.parser.fail(kind, f"Could not connect: {str(error) or 'timed out'}")
-            connection.end()
-        return connection, request
+        async def stream(outgoing: Outgoing, connection: Connection) -> None:
+            due_ns = await self._converse(outgoing, connection, self._exchanges.now())
+            while due_ns < self._deadline_ns and (number := next(numbers, None)) is not None:
+                due_ns = await self._converse(*await self._prepare(load.begin(number)), due_ns)
 
-    async def _stream(self, connection: Connection, request: bytes) -> None:
-        due_ns = self._now()
+        first = islice(numbers, load.streams)
+        ready: list[tuple[Outgoing, Connection]] = []
+        while wave := [self._prepare(load.begin(n)) for n in islice(first, _CONNECTS_AT_ONCE)]:
+            ready += await asyncio.gather(*wave)
+        self._start_at(self._exchanges.now())
+        async with asyncio.TaskGroup() as group:
+            while ready:
+                group.create_task(stream(*ready.pop(0)))
+
+    async def open_loop(self, schedule: Iterable[tuple[int, float]]) -> None:
+        start_ns = _LEAD_NS  # from the origin, so that workers keep to one schedule
+        self._start_at(start_ns)
+        room = asyncio.Semaphore(MAX_IN_FLIGHT)
+
+        async def arrive(number: int, due_ns: int) -> None:
+            await self._converse(*await self._prepare(self._load.begin(number)), due_ns)
+            room.release()
+
+        async with asyncio.TaskGroup() as group:
+            for number, at_s in schedule:
+                due_ns = start_ns + round(at_s * 1e9)
+                if due_ns >= self._deadline_ns:
+                    break
+                await self._nap_until(due_ns - _LEAD_NS)
+                await room.acquire()
+                group.create_task(arrive(number, due_ns))
+
+    async def _nap_until(self, at_ns: int) -> None:
+        await asyncio.sleep(max(0, at_ns - self._exchanges.now()) / 1e9)
+
+    async def _converse(self, outgoing: Outgoing, connection: Connection, due_ns: int) -> int:
+        """Send each turn when it is due. Returns when the last one ended."""
+        exchanges = self._exchanges
         while True:
+            if exchanges.now() < due_ns:
+                # Timers are good to a millisecond, so the last one is spent polling the sockets.
+                await self._nap_until(due_ns - _TIMER_NS)
+                while exchanges.now() < due_ns:
+                    await asyncio.sleep(0)
             connection.scheduled_ns = due_ns
-            connection.send(request)
+            connection.send(outgoing.data)
             await connection.ended
-            # A signal that stops us may have reached the engine too, which is no fault of its own.
             if interrupts.requested():
-                return
-            due_ns = connection.closed_ns = max(connection.closed_ns, connection.sent_ns)
-            self._closed.add(connection)
-            self._enqueue(connection)
-            index = next(self._indexes, None)
-            if index is None:
-                return
-            connection, request = await self._prepare(index)
-
-    def _enqueue(self, connection: Connection) -> None:
-        self._queued_bytes += connection.unparsed_bytes - self._queue.get(connection, 0)
-        self._queue[connection] = connection.unparsed_bytes
-        self._work.set()
-
-    async def _parse(self) -> None:
-        while self._sending or self._queue:
-            await self._work.wait()
-            self._work.clear()
-            while self._queue:
-                await asyncio.sleep(0)
-                until = perf_counter_ns() + _SLICE_NS
-                # Past the memory limit, parse on: the lag that this causes is measured.
-                while self._queue and (
-                    perf_counter_ns() < until or self._queued_bytes > _MAX_UNPARSED_BYTES
-                ):
-                    connection = next(iter(self._queue))
-                    if connection.parse_some():
-                        self._queued_bytes -= self._queue.pop(connection)
-                        if connection in self._closed:
-                            self._report(connection)
-
-    def _report(self, connection: Connection) -> None:
-        self._closed.remove(connection)
-        index = self._open.pop(connection)
-        reply = connection.parser.finish(connection.closed_cleanly)
-        connection.release()
-        sent, lags = connection.sent_ns, (0, 0, 0)
-        if reply.chunks_ns:
-            first, end = reply.chunks_ns[0], max(reply.chunks_ns[-1], reply.finish_ns or 0)
-            longest = self._lag.longest
-            lags = longest(sent, first, first), longest(sent, end, end), longest(sent, first, end)
-        self._on_exchange(
-            Exchange(index, reply, connection.scheduled_ns, sent, connection.closed_ns, *lags)
-        )
-
-    async def _watch(self) -> None:
-        """Ends stalled requests. Returns when the whole loop should stop."""
-        limit_s = self._endpoint.idle_timeout_s
-        while not (interrupts.requested() or self._give_up()):
-            await asyncio.sleep(_WATCH_S)
-            gc.collect(0)
-            now_ns, clock_ns = self._now(), perf_counter_ns()
-            for connection in list(self._open):
-                if connection.ended.done() or not connection.sent_ns:
-                    continue
-                # Only events count as life: keep-alive comments can go on for ever.
-                if now_ns - (connection.parser.last_event_ns or connection.sent_ns) > limit_s * 1e9:
-                    self._end_if_stalled(connection, now_ns - int(limit_s * 1e9))
-                elif connection.quiet_for_ns(clock_ns) > _QUIET_NS:
-                    self._enqueue(connection)  # it may have ended without closing
-
-    def _end_if_stalled(self, connection: Connection, since_ns: int) -> None:
-        while not connection.parse_some():
-            pass
-        # If we were the ones who stood still, the reply may be waiting in the socket.
-        we_stalled = self._lag.longest(since_ns, self._now(), self._now()) > _WATCH_S * 1e9
-        if (connection.parser.last_event_ns or 0) < since_ns and not we_stalled:
-            limit_s = self._endpoint.idle_timeout_s
-            connection.parser.fail("stalled", f"Nothing came for {limit_s:g} s (idle_timeout).")
-            connection.end()
+                # What stops us may have reached the engine too, which is no fault of its own.
+                await asyncio.Future()
+            parsed = exchanges.retire(connection)
+            if outgoing.follow is None:
+                return connection.closed_ns
+            due_ns = connection.closed_ns + round(self._load.think_time_s * 1e9)
+            if due_ns >= self._deadline_ns:
+                return due_ns
+            reply = await parsed
+            await self._nap_until(due_ns - _LEAD_NS)
+            outgoing, connection = await self._prepare(outgoing.follow(reply))

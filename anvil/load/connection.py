@@ -89,6 +89,10 @@ class Connection(asyncio.Protocol):
             self._transport.resume_reading()
         return not reads
 
+    def parse_all(self) -> None:
+        while not self.parse_some():
+            pass
+
     def release(self) -> None:
         """Break the cycle with the framing parser: the collector is off while a cell is timed."""
         del self._framing

@@ -4,7 +4,7 @@ import socket
 import ssl
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import SplitResult, quote, urlsplit
 
 import attrs
@@ -13,18 +13,34 @@ import msgspec
 from anvil import __version__
 
 Messages = Sequence[Mapping[str, Any]]
+Route = Literal["chat", "completions"]
 
 
 def user(prompt: str) -> list[dict[str, Any]]:
     return [{"role": "user", "content": prompt}]
 
 
+def plain_text(messages: Messages) -> str:
+    """The words of a conversation, without its roles or images."""
+    contents = [message.get("content") or "" for message in messages]
+    return "\n\n".join(
+        text if isinstance(text, str) else " ".join(str(part.get("text", "")) for part in text)
+        for text in contents
+    )
+
+
+def prompt_fields(route: Route, messages: Messages) -> dict[str, Any]:
+    return {"messages": messages} if route == "chat" else {"prompt": plain_text(messages)}
+
+
 @attrs.frozen
 class Endpoint:
-    url: str  # the server's root, without /v1
-    model: str
-    idle_timeout_s: float
-    api_key: str | None = attrs.field(default=None, repr=False)
+    url: str  # the server's root
+    model: str = ""
+    idle_timeout_s: float = 600
+    base_path: str = "/v1"
+    ca_file: str | None = None
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)  # secrets among them
 
     @cached_property
     def parts(self) -> SplitResult:
@@ -32,7 +48,8 @@ class Endpoint:
 
     @cached_property
     def tls(self) -> ssl.SSLContext | None:
-        return ssl.create_default_context() if self.parts.scheme == "https" else None
+        secure = self.parts.scheme == "https"
+        return ssl.create_default_context(cafile=self.ca_file) if secure else None
 
     @cached_property
     def address(self) -> tuple[str, int]:
@@ -45,30 +62,40 @@ class Endpoint:
             return trial.getpeername()[0], port
 
     @cached_property
-    def _head(self) -> bytes:
-        lines = [
-            f"POST {quote(self.parts.path, safe='/%:@')}/v1/chat/completions HTTP/1.1",
-            f"Host: {self.parts.netloc}",
-            f"User-Agent: anvil/{__version__}",
-            "Content-Type: application/json",
-            "Accept: text/event-stream",
-            "Accept-Encoding: identity",
+    def _heads(self) -> dict[str, bytes]:
+        replaced = {name.lower() for name in self.headers}
+        usual = {
+            "Host": self.parts.netloc,
+            "User-Agent": f"anvil/{__version__}",
+            "Content-Type": "application/json",
+            "Accept": "text/event-stream",
+            "Accept-Encoding": "identity",
             # Servers drop idle connections as they are reused, so each request has its own.
-            "Connection: close",
-        ]
-        if self.api_key:
-            lines.append(f"Authorization: Bearer {self.api_key}")
-        return "\r\n".join(lines).encode()
+            "Connection": "close",
+        }
+        headers = {k: v for k, v in usual.items() if k.lower() not in replaced} | {**self.headers}
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        base = quote(self.parts.path + self.base_path, safe="/%:@")
+        return {
+            route: f"POST {base}/{path} HTTP/1.1\r\n{lines}".encode()
+            for route, path in (("chat", "chat/completions"), ("completions", "completions"))
+        }
 
-    def encode(self, messages: Messages, max_tokens: int, controls: Mapping[str, Any]) -> bytes:
+    def encode(
+        self,
+        messages: Messages,
+        max_tokens: int,
+        controls: Mapping[str, Any],
+        route: Route = "chat",
+    ) -> bytes:
         body = msgspec.json.encode(
             {
                 **controls,
                 "model": self.model,
-                "messages": messages,
+                **prompt_fields(route, messages),
                 "max_tokens": max_tokens,
                 "stream": True,
                 "stream_options": {"include_usage": True},
             }
         )
-        return b"%b\r\nContent-Length: %d\r\n\r\n%b" % (self._head, len(body), body)
+        return b"%bContent-Length: %d\r\n\r\n%b" % (self._heads[route], len(body), body)

@@ -89,5 +89,5 @@ class Passage:
         return self.sentences[start:] + self.sentences[:start]
 
 
-def story_prompt(nonce: str, sentences: tuple[str, ...]) -> str:
-    return f"{opening(nonce)}\n\n{' '.join(sentences)}\n\n{TASK}"
+def story_prompt(nonce: str, sentences: tuple[str, ...], task: str = TASK) -> str:
+    return f"{opening(nonce)}\n\n{' '.join(sentences)}\n\n{task}"

@@ -1,4 +1,4 @@
-"""Turns the bytes of a streamed chat reply, with their arrival times, into a `Reply`. No I/O.
+"""Turns the bytes of a streamed reply, with their arrival times, into a `Reply`. No I/O.
 
 A reply succeeds only if it ends with a normal finish reason, holds no error, and either says
 `[DONE]` or completes as an HTTP message. Whatever arrived before a failure is kept.
@@ -16,7 +16,8 @@ from anvil.load.events import MAX_EVENT_BYTES, EventParser, EventTooLong
 
 MAX_TEXT_BYTES = 64 * 1024 * 1024
 _MAX_HEAD_BYTES = 256 * 1024
-_EXCERPT_BYTES = 2000
+_EXCERPT_BYTES = 40_000
+_MESSAGE_LENGTH = 600
 
 
 class _Function(msgspec.Struct, gc=False):
@@ -39,6 +40,7 @@ class _Delta(msgspec.Struct, gc=False):
 
 class _Choice(msgspec.Struct, gc=False):
     delta: _Delta | None = None
+    text: str | None = None  # plain completions
     finish_reason: str | None = None
 
 
@@ -89,14 +91,14 @@ class Reply:
 
 def error_message(body: bytes) -> str:
     """The server's own words, from whichever shape it wraps them in."""
-    text = body[: 20 * _EXCERPT_BYTES].decode(errors="replace")
+    text = body[:_EXCERPT_BYTES].decode(errors="replace")
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
         value = text
     while isinstance(value, dict):
         value = value.get("error") or value.get("message") or value.get("detail") or text
-    return str(value).strip()[:_EXCERPT_BYTES].encode(errors="replace").decode()
+    return " ".join(str(value).split())[:_MESSAGE_LENGTH].encode(errors="replace").decode()
 
 
 def _decode_leniently(data: bytes) -> _Chunk:
@@ -199,7 +201,7 @@ class ReplyParser:
         if self.over:
             return
         if self.last_event_ns is None:
-            room = 20 * _EXCERPT_BYTES - len(self._body_start)
+            room = _EXCERPT_BYTES - len(self._body_start)
             self._body_start += body[:room]
             if self._reply.status != 200:
                 self.over = len(body) >= room
@@ -245,6 +247,8 @@ class ReplyParser:
 
     def _on_choice(self, choice: _Choice) -> None:
         reply, delta = self._reply, choice.delta
+        if delta is None and choice.text:
+            delta = _Delta(content=choice.text)
         if delta is not None:
             visible = 0
             if delta.content:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from anvil.load.prompts import Passage
 
-_TOKENS_PER_WORD = 1.2  # of our own passages, under common tokenizers
-_OVERHEAD = 40  # a typical chat template, with the opening and the task
+TOKENS_PER_WORD = 1.2  # of our own passages, under common tokenizers
+OVERHEAD = 40  # a typical chat template, with the opening and the task
 _ROUNDS = 6
 
 
@@ -23,9 +23,9 @@ def fit(
     """
     near = tolerance(context) // 2
     target = context - near // 2
-    slope = _TOKENS_PER_WORD
+    slope = TOKENS_PER_WORD
     counts: dict[int, int] = {}
-    length = max(0, min(1000, round(0.8 * (target - _OVERHEAD) / slope)))
+    length = max(0, min(1000, round(0.8 * (target - OVERHEAD) / slope)))
     for _ in range(_ROUNDS):
         counted = count(Passage.write(seed, length))
         if counted is None:
@@ -41,7 +41,7 @@ def fit(
         if length in counts:
             break
     if counted is None:
-        known, tokens = max(counts.items()) if counts else (0, _OVERHEAD)
+        known, tokens = max(counts.items()) if counts else (0, OVERHEAD)
         return Passage.write(seed, max(0, known + round((target - tokens) / slope))), None
     best = min(counts, key=lambda words: (abs(counts[words] - target), -words))
     return Passage.write(seed, best), counts[best]

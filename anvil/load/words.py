@@ -80,6 +80,16 @@ JUDGEMENTS = _phrases(
     risky, a kind gesture, only the beginning, an honest mistake, a fine piece of work"""
 )
 
+FOLLOW_UPS = (
+    "Go on. What happened the next morning?",
+    "Tell that part again, as the oldest person there would remember it.",
+    "What went wrong after that, and who put it right?",
+    "Describe the place where this happened in more detail.",
+    "Write the letter that one of them sent home about it.",
+    "How did things stand a year later?",
+    "Two of them disagreed about it. Give both sides.",
+)
+
 # The entry at index n has n + 1 words, to end a passage at an exact length.
 CLOSERS = (
     "Naturally.",

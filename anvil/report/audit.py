@@ -11,6 +11,10 @@ _MOST_PROBLEMS = 40
 
 
 def print_audit(console: Console, audit: Audit) -> None:
+    if audit.unfinished:
+        line = f"NOT VERIFIED: {audit.folder} has no seal and no SHA256SUMS. Its run is unfinished."
+        console.print(plain(line, "bold red"), soft_wrap=True)
+        return
     if not audit.ok:
         title = f"NOT VERIFIED: {audit.folder} has {wording.count(len(audit.problems), 'fault')}"
         console.print(plain(title, "bold red"), soft_wrap=True)
@@ -18,10 +22,7 @@ def print_audit(console: Console, audit: Audit) -> None:
             console.print(plain(f"  - {problem}"), soft_wrap=True)
         if len(audit.problems) > _MOST_PROBLEMS:
             console.print(plain("  - and more, which --json lists"))
-        advice = (
-            "Get an untouched copy" if audit.sums_sha256 else "If it is unfinished, `anvil run` it"
-        )
-        console.print(plain(f"Rely on nothing in it as it stands. {advice}."))
+        console.print(plain("Rely on nothing in it as it stands. Get an untouched copy."))
         return
     console.print(plain(f"Verified {audit.folder}", "bold green"), soft_wrap=True)
     rows = [
@@ -30,7 +31,7 @@ def print_audit(console: Console, audit: Audit) -> None:
         ("files", f"All {len(audit.matched)} match their hashes, and every chain holds."),
     ]
     if summary := audit.summary:
-        requests = sum(row.attempted for row in summary.natural_finalist_cells)
+        requests = sum(row.attempted for row in summary.cell_rows)
         cases = sum(row.attempted for row in summary.native_quality)
         decision = summary.decision
         rows += [

@@ -7,13 +7,14 @@ from anvil.decide import wording
 from anvil.decide.gates import GATES
 from anvil.formats.plan import Plan
 from anvil.report.console import plain
+from anvil.report.progress import duration
 from anvil.report.terminal import heading, listing
 from anvil.suites import SUITES
 
 
 @attrs.frozen(kw_only=True)
 class Size:
-    """Over all arms and blocks. Tokens are those of measured requests, output at most."""
+    """Over all arms and blocks. Tokens are those of generated prompts, and output at most."""
 
     blocks: int
     arms: int
@@ -22,12 +23,15 @@ class Size:
     requests: int
     prompt_tokens: int
     output_tokens: int
+    timed_s: float  # cells that end by duration; their requests are in none of the counts
     suite_cases: int
 
 
 def size_of(plan: Plan) -> Size:
     launches = plan.blocks * len(plan.arms)
-    sent = [(cell, launches * cell.requests * cell.repeats) for cell in plan.cells]
+    sent = [
+        (cell, launches * (cell.requests or 0) * cell.turns * cell.repeats) for cell in plan.cells
+    ]
     cases = sum(
         len(SUITES[suite.kind].cases(plan, name, 1)) * suite.blocks * len(suite.reasoning_effort)
         for name, suite in plan.suites.items()
@@ -38,8 +42,9 @@ def size_of(plan: Plan) -> Size:
         cells=len(plan.cells),
         launches=launches,
         requests=sum(count for _, count in sent),
-        prompt_tokens=sum(count * cell.context for cell, count in sent),
+        prompt_tokens=sum(count * (cell.context or 0) for cell, count in sent),
         output_tokens=sum(count * cell.output_tokens for cell, count in sent),
+        timed_s=sum(launches * (cell.duration_s or 0) * cell.repeats for cell in plan.cells),
         suite_cases=cases * len(plan.arms),
     )
 
@@ -52,12 +57,18 @@ def print_job(console: Console, plan: Plan, plan_sha256: str) -> None:
         ("plan", plan_sha256),
         ("arms", ", ".join(f"{name} ({arm.role})" for name, arm in plan.arms.items())),
         ("blocks", f"{size.blocks}{scout}, making {size.launches} launches"),
-        (
-            "load",
-            f"{wording.count(size.cells, 'cell')}: {wording.count(size.requests, 'request')}, "
-            f"{size.prompt_tokens:,} prompt tokens and up to {size.output_tokens:,} of output",
-        ),
+        ("cells", f"{size.cells}: {wording.some([cell.id for cell in plan.cells], 4) or 'none'}"),
     ]
+    if size.requests:
+        known = all(cell.context and cell.turns == 1 for cell in plan.cells if cell.requests)
+        tokens = (
+            f": {size.prompt_tokens:,} prompt tokens, and up to {size.output_tokens:,} of output"
+        )
+        rows.append(("load", wording.count(size.requests, "request") + tokens * known))
+    if size.timed_s:
+        rows.append(("windows", f"{duration(size.timed_s)} of sustained load"))
+    if plan.inputs:
+        rows.append(("inputs", wording.some(sorted(plan.inputs))))
     if plan.suites:
         rows.append(("quality", wording.count(size.suite_cases, "case")))
     listing(console, rows)

@@ -31,7 +31,7 @@ class Lines:
             left = f", about {duration(left_s)} left" if left_s else ""
             self.say(f"{block}: {done} of {total} steps done{left}")
 
-    def within(self, done: int, total: int) -> None:
+    def within(self, done: int, total: int | None) -> None:
         pass
 
     def say(self, line: str) -> None:
@@ -44,14 +44,14 @@ class Bar:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._doing, self._done, self._total = "", 0, 1
-        self._within = (0, 0)
+        self._within: tuple[int, int | None] = (0, None)
         self._ends_at: float | None = None
 
     def now(self, doing: str, done: int, total: int, left_s: float | None) -> None:
-        self._doing, self._done, self._total, self._within = doing, done, total, (0, 0)
+        self._doing, self._done, self._total, self._within = doing, done, total, (0, None)
         self._ends_at = None if left_s is None else time.monotonic() + left_s
 
-    def within(self, done: int, total: int) -> None:
+    def within(self, done: int, total: int | None) -> None:
         self._within = (done, total)
 
     def say(self, line: str) -> None:
@@ -69,7 +69,7 @@ class Bar:
         line.add_column(no_wrap=True, style="cyan")
         line.add_row(
             ProgressBar(total=self._total, completed=self._done, width=16),
-            plain(self._doing + (f"  {done}/{total}" if total > 1 else "")),
+            plain(self._doing + (f"  {done}/{total}" if total else f"  {done}" if done else "")),
             left,
         )
         return line

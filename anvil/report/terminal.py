@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -17,6 +17,7 @@ from anvil.report.console import plain
 
 _STYLES = {"pass": "green", "promote": "green", "fail": "red", "reject": "red"}
 _MOST_FAILURES = 10
+_WHERE_KNOWN = ("goodput_req_s", "slo_attainment", "slo_max_load", "spec_accept_len")
 
 
 def _status(word: str | None) -> Text:
@@ -55,6 +56,7 @@ def print_decision(console: Console, summary: Summary) -> None:
     if summary.simulated:
         console.print(plain("SIMULATED: these figures come from anvil's simulator.", "bold yellow"))
     _figures(console, summary)
+    _windows(console, summary)
     _quality(console, summary)
     _gates(console, summary)
     _verdict(console, summary)
@@ -83,13 +85,18 @@ def _shown_metrics(summary: Summary) -> list[str]:
         if isinstance(gates, dict)
         else []
     )
-    return list(dict.fromkeys([*HEADLINE, *(name for name in gated if isinstance(name, str))]))
+    return list(
+        dict.fromkeys(
+            [*HEADLINE, *_WHERE_KNOWN, *(name for name in gated if isinstance(name, str))]
+        )
+    )
 
 
 def _table(*columns: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, column in enumerate(columns):
-        table.add_column(plain(column), justify="right" if index else "left", overflow="fold")
+        justify: JustifyMethod = "right" if index else "left"
+        table.add_column(plain(column), justify=justify, overflow="fold", no_wrap=not index)
     return table
 
 
@@ -116,7 +123,9 @@ def _figures(console: Console, summary: Summary) -> None:
         heading(
             console, f"{arm} against {incumbent}: medians over blocks; a positive gain is better"
         )
-        table = _table("cell and metric", incumbent, arm, "gain", "interval")
+        short = max(len(incumbent), len(arm)) <= len("incumbent")
+        names = (incumbent, arm) if short else ("incumbent", "this arm")
+        table = _table("cell and metric", *names, "gain", "interval")
         for cell, rows in cells.items():
             table.add_row(plain(cell, "cyan"))
             for row in (rows[metric] for metric in metrics if metric in rows):
@@ -129,7 +138,7 @@ def _figures(console: Console, summary: Summary) -> None:
 
 def _alone(console: Console, summary: Summary, metrics: list[str]) -> None:
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for row in summary.natural_finalist_cells:
+    for row in summary.cell_rows:
         for metric in metrics:
             if (value := row.metrics.get(metric)) is not None:
                 values[f"{row.arm}: {row.cell}"][metric].append(value)
@@ -142,6 +151,20 @@ def _alone(console: Console, summary: Summary, metrics: list[str]) -> None:
                 spread = (wording.figure(pick(known)) for pick in (statistics.median, min, max))
                 table.add_row(plain(f"  {metric}"), *spread)
         _print(console, table)
+
+
+def _windows(console: Console, summary: Summary) -> None:
+    timed = {row.cell for row in summary.sustained}
+    trends: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for row in summary.repeats:
+        if row.cell in timed and "throughput_tok_s" in row.trend:
+            trends[row.cell or "", row.arm].append(row.trend["throughput_tok_s"])
+    if trends:
+        heading(console, "Sustained load: the trend of throughput_tok_s, median over blocks")
+        rows = sorted(trends.items())
+        listing(
+            console, ((*key, f"{wording.change(statistics.median(t))} a window") for key, t in rows)
+        )
 
 
 def _quality(console: Console, summary: Summary) -> None:

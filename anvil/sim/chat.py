@@ -28,6 +28,7 @@ class _Answer:
     words: list[str]
     finish_reason: str
     faults: frozenset[str]
+    plain: bool  # a completion, not a chat
 
 
 class Chat:
@@ -38,11 +39,16 @@ class Chat:
         self._slots: AbstractAsyncContextManager[Any] = (
             asyncio.Semaphore(settings.slots) if settings.slots else nullcontext()
         )
+        self._code: int | None = None  # the last request's
         self._pace = random.lognormvariate(0, settings.launch_noise)
 
     async def complete(self, call: Call, body: dict[str, Any], length: int) -> None:
         self.counters["requests_total"] += 1
         faults = self._settings.faults_for(self.counters["requests_total"])
+        if "counter-reset" in faults:
+            self.counters["generation_tokens_total"] = self.counters[
+                "spec_decode_num_drafts_total"
+            ] = 0
         if "http-error" in faults:
             call.refuse(500, "A simulated internal error.")
             return
@@ -61,7 +67,7 @@ class Chat:
 
     def _compose(self, body: dict[str, Any], length: int, faults: frozenset[str]) -> _Answer:
         settings = self._settings
-        tokens = model.tokenize(body["messages"])
+        tokens = model.tokenize(body)
         if "truncate" in faults:
             tokens = tokens[: len(tokens) // 2]
         cached = (
@@ -70,10 +76,13 @@ class Chat:
         if "stale-cache" in faults:
             cached = len(tokens) - 1
         room = max(1, length // 2) if "short-answers" in faults else length
-        thinks = body.get("reasoning_effort") != "none"
+        thinks = body.get("reasoning_effort") != "none" and "messages" in body
         thoughts = [" hmm"] * min(room, settings.reasoning_tokens * thinks)
+        prompt = model.last_words(body)
+        earlier, self._code = self._code, model.code_in(prompt)
         words = model.answer(
-            str(body["messages"][-1].get("content")),
+            prompt,
+            earlier if "crossed-answers" in faults and earlier else self._code,
             room - len(thoughts),
             to_the_end=bool(body.get("ignore_eos")),
             wrong="wrong-answer" in faults,
@@ -85,7 +94,13 @@ class Chat:
         if "foreign-traffic" in faults:
             self.counters["generation_tokens_total"] += length
         return _Answer(
-            len(tokens), cached, thoughts, words, "abort" if "abort" in faults else reason, faults
+            len(tokens),
+            cached,
+            thoughts,
+            words,
+            "abort" if "abort" in faults else reason,
+            faults,
+            "messages" not in body,
         )
 
     async def _until(self, answer: _Answer, began: float, token: int) -> None:
@@ -124,12 +139,19 @@ class Chat:
         message = {"role": "assistant", "content": "".join(answer.words)}
         if answer.thoughts:
             message["reasoning_content"] = "".join(answer.thoughts)
-        choice = {"index": 0, "message": message, "finish_reason": answer.finish_reason}
+        choice: dict[str, Any] = {
+            "index": 0,
+            "message": message,
+            "finish_reason": answer.finish_reason,
+        }
+        if answer.plain:
+            choice["text"] = "".join(answer.words)
         call.reply(self._envelope("chat.completion", [choice]) | self._usage(answer))
 
     async def _stream(self, call: Call, answer: _Answer, began: float) -> None:
         def send(delta: dict[str, str] | None, finish: str | None = None, **more: Any) -> None:
-            choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
+            said = {"text": (delta or {}).get("content", "")} if answer.plain else {"delta": delta}
+            choices = [{"index": 0, **said, "finish_reason": finish}]
             chunk = self._envelope("chat.completion.chunk", [] if delta is None else choices)
             call.stream(b"data: %b\n\n" % json.dumps(chunk | more).encode())
 
@@ -144,6 +166,7 @@ class Chat:
                 self.counters["generation_tokens_total"] += len(piece)
                 if step > 1:
                     self.counters["spec_decode_num_drafts_total"] += 1
+                    self.counters["spec_decode_num_draft_tokens_total"] += step
                     self.counters["spec_decode_num_accepted_tokens_total"] += len(piece) - 1
                 send({field: "".join(piece)})
                 if answer.faults & _MID_STREAM:

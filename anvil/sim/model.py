@@ -7,24 +7,37 @@ from itertools import cycle, islice
 from typing import Any
 
 _TOKEN = re.compile(r"\w{1,8}|[^\w\s]")
-_CODE = re.compile(r"The secret code is (\d+)")
+_CODE = re.compile(r"The secret code is (\d{1,18})")
+_WORDS = re.compile(r"exactly (\d{1,9}) words")
 _TEMPLATE = _TOKEN.findall("<system> You are a simulated engine that runs no model. </system>")
 _FILLER = re.findall(r" \w+", " this answer is simulated and comes from no model")
 _CACHE_BLOCKS = 1_000_000
 
 
-def tokenize(messages: Sequence[Mapping[str, Any]]) -> list[str]:
+def last_words(body: Mapping[str, Any]) -> str:
+    return str(body["messages"][-1].get("content") if "messages" in body else body["prompt"])
+
+
+def tokenize(body: Mapping[str, Any]) -> list[str]:
+    if "messages" not in body:
+        return _TOKEN.findall(body["prompt"]) or ["<empty>"]
     tokens = list(_TEMPLATE)
-    for message in messages:
+    for message in body["messages"]:
         tokens += [f"<{message.get('role')}>", *_TOKEN.findall(str(message.get("content") or ""))]
     return [*tokens, "<assistant>"]
 
 
-def answer(prompt: str, length: int, to_the_end: bool, wrong: bool) -> list[str]:
-    """A secret code where the prompt holds one; otherwise filler up to `length` tokens."""
-    found = _CODE.search(prompt)
-    tokens = ["The", " code", " is", f" {int(found[1]) + wrong}", "."] if found else []
-    if to_the_end or not found:
+def code_in(prompt: str) -> int | None:
+    codes = _CODE.findall(prompt)
+    return int(codes[-1]) if codes else None
+
+
+def answer(prompt: str, code: int | None, length: int, to_the_end: bool, wrong: bool) -> list[str]:
+    """The code and the number of words that are asked for; otherwise filler up to `length`."""
+    tokens = [] if code is None else [f"{code + wrong}"]
+    if words := _WORDS.search(prompt):
+        tokens += islice(cycle(_FILLER), min(length, int(words[1]) + wrong))
+    elif to_the_end or code is None or "at length" in prompt[-100:]:
         tokens += islice(cycle(_FILLER), length)
     return tokens[:length]
 

@@ -23,7 +23,9 @@ _TOTALS = (
     "generation_tokens_total",
     "prefix_cache_queries_total",
     "prefix_cache_hits_total",
+    "num_preemptions_total",
     "spec_decode_num_drafts_total",
+    "spec_decode_num_draft_tokens_total",
     "spec_decode_num_accepted_tokens_total",
 )
 
@@ -67,10 +69,10 @@ class _Routes:
         elif path == "/metrics":
             call.reply(self._metrics())
         elif path == "/tokenize" and "no-tokenize" not in settings.faults:
-            if body := _chat_body(call):
-                call.reply({"count": len(model.tokenize(body["messages"]))})
-        elif path == "/v1/chat/completions":
-            if body := _chat_body(call):
+            if body := _request_body(call):
+                call.reply({"count": len(model.tokenize(body))})
+        elif path in ("/v1/chat/completions", "/v1/completions"):
+            if body := _request_body(call):
                 length = body.get("max_completion_tokens") or body.get("max_tokens") or 32
                 if type(length) is int and 0 < length <= MAX_OUTPUT_TOKENS:
                     await self._chat.complete(call, body, length)
@@ -87,12 +89,14 @@ class _Routes:
         )
 
 
-def _chat_body(call: Call) -> dict[str, Any] | None:
+def _request_body(call: Call) -> dict[str, Any] | None:
     try:
         body: dict[str, Any] = json.loads(call.body)
+        if "messages" not in body and isinstance(body["prompt"], str):
+            return body
         if body["messages"] and all(isinstance(message, dict) for message in body["messages"]):
             return body
     except (ValueError, TypeError, KeyError, RecursionError):
         pass
-    call.refuse(400, "The body must be a JSON object with a list of messages.")
+    call.refuse(400, "The body must be a JSON object with a list of messages, or a prompt.")
     return None

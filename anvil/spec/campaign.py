@@ -17,6 +17,7 @@ from anvil.formats.units import (
     Name,
     OneOrMany,
     Portion,
+    Positive,
     Table,
     Tokens,
     Whole,
@@ -24,12 +25,10 @@ from anvil.formats.units import (
 )
 from anvil.spec.recipe import Text
 from anvil.spec.values import RequestValue
+from anvil.spec.workload import Concurrency, WorkloadTable
 
 MAX_ARMS = 64
 MAX_TABLES = 256
-
-Concurrency = Annotated[Whole, Field(ge=1, le=16_384)]
-Requests = Annotated[Whole, Field(ge=1, le=10_000_000)]
 
 
 class ArmTable(Table):
@@ -41,32 +40,14 @@ class ArmTable(Table):
     """Overrides the campaign's [request]."""
 
 
-class WorkloadTable(Table):
-    context: Axis[Tokens] = [1024]
-    """Prompt tokens, as the server counts them."""
-    concurrency: Axis[Concurrency] = [1]
-    """Requests kept in flight."""
-    cache: Axis[Cache] = ["cold"]
-    reasoning_effort: Axis[Effort] = ["default"]
-    output_tokens: Tokens = 256
-    fixed_length: bool = False
-    """Send ignore_eos, and check that every answer had output_tokens tokens."""
-    requests: Requests | None = None
-    """For each cell and repeat. Default: 12, or the concurrency if that is more."""
-    repeats: Annotated[Whole, Field(ge=1, le=1000)] = 1
-    """Within one launch. They add precision, not replicates."""
-    warm_prompts: Requests | None = None
-    """Distinct prompts in a warm cell. Default: 16, or the concurrency if that is more."""
-    max_error_rate: Portion = 0.0
-    gated: bool = True
-    """False: reported, but read by no gate."""
-
-
 class WhereTable(Table):
     workload: Axis[str] | None = None
     context: Axis[Tokens] | None = None
     concurrency: Axis[Concurrency] | None = None
+    rate: Axis[Positive] | None = None
+    trace_speed: Axis[Positive] | None = None
     cache: Axis[Cache] | None = None
+    shared_prefix: Axis[Portion] | None = None
     reasoning_effort: Axis[Effort] | None = None
 
 

@@ -136,7 +136,8 @@ def load(path: Path) -> Document:
     try:
         data = tomllib.loads(text)
     except RecursionError:
-        raise BadInput(f"{path}: {too_deep}") from None
+        deepest = max(re.finditer(r".+", text), key=lambda m: m[0].count("[") + m[0].count("{"))
+        raise at(deepest.start(), too_deep) from None
     except ValueError as error:
         raise BadInput(_syntax_error(path, text, str(error))) from None
     document = Document(path, raw, text, data)

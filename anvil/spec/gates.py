@@ -64,17 +64,24 @@ def resolve_gate(
     )
 
 
+def _on_axis(cell: Cell, axis: str) -> object:
+    if axis in ("rate", "trace_speed"):
+        return cell.load if (cell.arrivals if axis == "rate" else cell.trace) else None
+    return cell.shared_prefix or 0 if axis == "shared_prefix" else getattr(cell, axis)
+
+
 def _select(
     where: WhereTable, cells: Sequence[Cell], document: Document, at: Key
 ) -> tuple[str, ...]:
     for axis, wanted in where.model_dump(exclude_none=True).items():
-        present = list(dict.fromkeys(getattr(cell, axis) for cell in cells))
+        present = list(dict.fromkeys(_on_axis(cell, axis) for cell in cells))
+        present = [value for value in present if value is not None]
         # One mistyped value in a list would otherwise narrow the gate without a word.
         if absent := [value for value in wanted if value not in present]:
             hint = suggest(str(absent[0]), map(str, present))
             message = f"The gate matches no cell with {axis} = {show(absent[0])}. {hint}"
             raise document.error((*at, "where", axis), message)
-        cells = [cell for cell in cells if getattr(cell, axis) in wanted]
+        cells = [cell for cell in cells if _on_axis(cell, axis) in wanted]
     if not any(cell.gated for cell in cells):
         why = "Those that it names have gated = false." if cells else "Add a workload."
         raise document.error((*at, "where"), f"The gate matches no cell. {why}")

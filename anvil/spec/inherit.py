@@ -61,9 +61,13 @@ class Sources:
 
     def open(self, named: Written) -> Source:
         name = self.locate(named.value, named.source.folder)
+        if Path(name).is_relative_to(self.root.resolve()):  # it was written as an absolute path
+            name = os.path.relpath(name, self.root.resolve())
         if name not in self.read:
             if not os.path.exists(self.root / name):
                 raise named.error(missing_file(self.root / name))
+            if not os.path.isfile(self.root / name):
+                raise named.error(f"{self.root / name} is not a regular file. Name a recipe.")
             self.read[name] = Source(load(self.root / name), name)
         return self.read[name]
 
@@ -138,6 +142,10 @@ def refuse_secret(written: Written) -> None:
             or (is_secret_variable(name) and name.isupper() and rest and len(given) > 3)
             for name, given, *rest in pairs
         )
+    elif key[:2] == ("engine", "header_env"):
+        secret = False
+    elif key[:2] == ("engine", "headers"):
+        secret = is_secret_variable(key[-1].replace("-", "_")) or key[-1].lower() == "cookie"
     elif key[:2] == ("engine", "env"):
         secret = is_secret_variable(key[-1]) and value.lower() not in (
             "",
@@ -151,5 +159,5 @@ def refuse_secret(written: Written) -> None:
     if secret:
         raise written.error(
             "This holds a literal secret, which would go into the evidence. Keep it in an "
-            "environment variable, and name that in engine.api_key_env or engine.pass_env."
+            "environment variable, and name that in api_key_env, header_env or pass_env."
         )

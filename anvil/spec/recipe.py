@@ -25,12 +25,36 @@ def _url(text: str) -> str:
         raise ValueError(f'{show(text)} is not a URL. Write it like "http://127.0.0.1:8000".')
     if parts.username or parts.query or parts.fragment:
         raise ValueError("A URL cannot hold a user, a query or a fragment. Use api_key_env.")
-    path = re.sub(r"(/v1(/chat/completions|/models)?)?/*$", "", parts.path, count=1)
+    path = re.sub(r"(/v1(/chat/completions|/completions|/models)?)?/*$", "", parts.path, count=1)
     return f"{parts.scheme}://{parts.netloc.lower()}{path}"
 
 
+def _base_path(text: str) -> str:
+    if not re.fullmatch(r"[\w./~:@-]*", text, re.ASCII):
+        raise ValueError(f'{show(text)} is not a path. Write it like "/v1" or "/api/v3".')
+    return f"/{text.strip('/')}".rstrip("/")
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ValueError(f"{show(name)} is not a header's name. Write its value after the =.")
+    if name.lower() in ("connection", "content-length", "transfer-encoding", "accept-encoding"):
+        raise ValueError("anvil sets this header itself. Remove it.")
+    return name
+
+
+def _header_value(value: str) -> str:
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError("A header's value is one line of printable ASCII.")
+    return value.strip()
+
+
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+
+
 def _argument_list(value: Any) -> Any:
-    if isinstance(value, str):
+    joined = isinstance(value, list) and len(value) == 1 and " -" in str(value[0])
+    if isinstance(value, str) or joined:
         raise ValueError(
             "A command is a list of arguments, as it never meets a shell. Write it like "
             '["my-server", "--port", "{port}"].'
@@ -73,6 +97,14 @@ class EngineTable(Table):
     """Starts the server. {host}, {port} and {model} are filled in."""
     url: Annotated[str, AfterValidator(_url)] | None = None
     """A server that already runs, with or without /v1."""
+    base_path: Annotated[str, AfterValidator(_base_path)] = "/v1"
+    """What lies between the server's root and /chat/completions."""
+    ca_file: Text | None = None
+    """The PEM certificate of a private CA. A launched server is then reached over TLS."""
+    headers: dict[HeaderName, Annotated[Setting, AfterValidator(_header_value)]] = {}
+    """Sent with every request."""
+    header_env: dict[HeaderName, Variable] = {}
+    """Secret headers, each with the environment variable that holds its value."""
     ready_timeout: Duration = Field("30m", validate_default=True)
     pins: OneOrMany[Text] = []
     """Files or folders that are hashed into the plan, and checked again before use."""

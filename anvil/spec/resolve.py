@@ -80,6 +80,10 @@ class Recipe:
         engine = Engine(
             kind=self._get("kind"),
             url=url,
+            base_path=self._get("base_path"),
+            ca_file=self._ca_file(url),
+            headers={key[0]: written.value for key, written in self._under("headers")},
+            header_env={key[0]: written.value for key, written in self._under("header_env")},
             command=command,
             folder=None if url else self._folder,
             flags=flags,
@@ -96,6 +100,18 @@ class Recipe:
             )
         return engine
 
+    def _ca_file(self, url: str | None) -> str | None:
+        """It is not pinned: a renewed certificate changes nothing that is measured."""
+        written = self._merged.get(("engine", "ca_file"))
+        if written is None:
+            return None
+        if url and not url.startswith("https:"):
+            raise written.error(f"{url} does not use TLS. Write https://, or remove this.")
+        name = self._sources.locate(written.value, written.source.folder)
+        if not os.path.isfile(self._sources.root / name):
+            raise written.error(missing_file(self._sources.root / name))
+        return name
+
     def _flags(self) -> dict[str, tuple[str, ...]]:
         values: dict[str, Any] = {}
         for key, written in self._under("flags"):
@@ -110,6 +126,9 @@ class Recipe:
                     )
                 )
                 continue
+            if str(written.value).startswith("~/"):
+                message = "No shell is involved, so the engine gets this ~ as it is."
+                self.notes.append(written.source.document.explain(written.key, message))
             table = values
             for name in key[:-1]:
                 table = table.setdefault(name, {})

@@ -14,6 +14,7 @@ from anvil.spec.document import Document, Key
 TableT = TypeVar("TableT", bound=Table)
 
 _MOST_SHOWN = 8
+_NAMED = ("arms", "workloads", "suites", "gates")
 _EXPECTED = {
     "string_type": "text in quotes",
     "bool_type": "true or false, without quotes",
@@ -50,6 +51,14 @@ def _word(model: type[Table], problem: ErrorDetails) -> str:
         return f"This key is required. Add {problem['loc'][-1]} = ..."
     if kind == "value_error":
         return str(context["error"])
+    if (
+        kind in ("dict_type", "model_type")
+        and problem["loc"][0] in _NAMED
+        and len(problem["loc"]) < 3
+    ):
+        return f"Each of these has a table with a name. Start it with [{problem['loc'][0]}.NAME]."
+    if kind == "less_than":
+        return f"{given} must be below {context['lt']:,}."
     if kind in _EXPECTED:
         return f"Expected {_EXPECTED[kind]}, and found {given}."
     if kind == "greater_than_equal":
@@ -89,7 +98,7 @@ def _unknown_key(model: type[Table], location: Key) -> str:
     )
     home = next((path for path, keys in tables if name in keys), None)
     hint = suggest(name, here)
-    if home is None:
+    if home is None or (hint.startswith("Did") and "NAME" in home and not parent):
         return f"Unknown key. {hint}"
     place = f"under [{'.'.join(map(str, home))}]" if home else "at the top, before any [table]"
     return f"Unknown key here. It belongs {place}." + (f" {hint}" if hint[:3] == "Did" else "")

@@ -39,10 +39,10 @@ def test_help_loads_no_heavy_library():
     assert "Exit status" in anvil("--help").stdout
 
 
-def test_users_and_engines_text_stays_text(lab, sims):
+def test_users_and_engines_text_stays_text(lab, sim):
     shout = {"command": ["sh", "-c", r"printf '\033]0;owned\007[red]log[/red]'; exit 1", "{port}"]}
     stated = "\x1b[2J[bold]mine[/bold] :smile:"
-    lab.campaign({"incumbent": sims.start(), "new": {"engine": shout}}, limitations=[stated])
+    lab.campaign({"incumbent": sim, "new": {"engine": shout}}, limitations=[stated])
     result = lab.anvil("run", lab.path)
     assert "\x1b" not in result.stdout + result.stderr
     assert "[red]log[/red]" in result.stdout

@@ -73,7 +73,7 @@ def test_a_clean_campaign_has_only_the_finding_about_small_samples():
             twice_as_fast({"cached_tokens": 0}, cached_tokens=0),
             probing(0, 0),
         ),
-        ("length-not-fixed", {"fixed_length": True, "output_tokens": 20}, twice_as_fast(), None),
+        ("length-not-fixed", {"fixed_length": True}, twice_as_fast(max_tokens=20), None),
         ("prompt-truncated", {}, twice_as_fast(prompt_tokens=512), None),
         ("foreign-traffic", {}, twice_as_fast(), counting(100, 141)),
     ],

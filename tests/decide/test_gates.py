@@ -238,6 +238,7 @@ def test_errors_in_an_ungated_cell_are_reported_and_read_by_no_gate():
     [
         (with_fault("new", 1), "interrupted", "reject"),
         (with_fault("new", 1, "infrastructure"), "faulted", "promote"),
+        (with_fault("new", 1, "unknown", "stopped"), "faulted", "inconclusive"),
         (with_fault("old", 1), "faulted", "promote"),
         (with_fault("old new", 1), "faulted", "inconclusive"),
     ],

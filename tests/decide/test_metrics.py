@@ -4,7 +4,7 @@ import attrs
 import pytest
 
 from anvil.decide.metrics import METRICS, measure_all
-from anvil.decide.samples import tally
+from anvil.decide.tally import tally
 from tests.support.lab import shared
 from tests.support.synthetic import ERROR, request, requests
 
@@ -98,6 +98,7 @@ def test_unknown_is_null_and_never_zero():
     lone = request(tokens=1, chunks_ns=[10**9], visible_ns=None, cached_tokens=None)
     unknown = {name for name, value in figures([lone]).items() if value is None}
     families = ("ttft", "tpot", "decode", "chunk_gap", "prefix_cache", "spec")
+    families += ("goodput", "slo", "engine", "preemptions", "kv_cache")
     assert unknown == {name for name in METRICS if name.startswith(families)}
     assert set(figures(requests(errors=4)).values()) == {None}
 
@@ -112,5 +113,5 @@ def test_failed_requests_take_time_and_give_nothing():
 
 
 def test_acceptance_length_comes_from_the_counters():
-    ours = figures(requests(), spec_drafts=121_890, spec_accepted=264_081)
+    ours = figures(requests(), totals={"spec_drafts": 121_890, "spec_accepted": 264_081})
     assert ours["spec_accept_len"] == pytest.approx(3.1666, abs=5e-5)

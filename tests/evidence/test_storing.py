@@ -12,7 +12,13 @@ def test_segments_are_bounded_and_lose_nothing(tmp_path):
     store, stored = Store(tmp_path), []
     with segments.SegmentWriter(store, lambda *pair: stored.append(pair)) as writer:
         for index in range(100):
-            text = Text(index=index, prompt="x" * 100_000, content="", reasoning="", tool_calls=[])
+            text = Text(
+                index=index,
+                messages=[{"content": "x" * 100_000}],
+                content="",
+                reasoning="",
+                tool_calls=[],
+            )
             writer.add(request(index), text)
     assert len(stored) == 3
     assert max(len(store.get(text)) for _, text in stored) < segments.SEGMENT_BYTES + 101_000
@@ -23,7 +29,7 @@ def test_segments_are_bounded_and_lose_nothing(tmp_path):
 
 def test_a_failed_write_is_not_swallowed(tmp_path):
     (tmp_path / "objects").touch()
-    text = Text(index=0, prompt="", content="", reasoning="", tool_calls=[])
+    text = Text(index=0, messages=[], content="", reasoning="", tool_calls=[])
     with pytest.raises(FileExistsError), segments.SegmentWriter(Store(tmp_path), print) as writer:
         writer.add(request(), text)
 

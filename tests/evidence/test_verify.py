@@ -198,6 +198,16 @@ def test_a_whole_block_cannot_be_taken_out(copy):
     assert 'decision.verdict is "promote", but the records give "inconclusive"' in problems(copy)
 
 
+def test_earlier_attempts_cannot_be_taken_out(lab, sim, tmp_path):
+    first = lab.measure(sim)
+    copy = Forgery(lab.run(first.path, "--again"), tmp_path / "copy")
+    copy.main[0] |= {"attempt": 1, "prior": []}
+    copy.rehash()
+    copy.parts["block-1-run-1"][0]["origin"] = copy.events("journal.jsonl")[1]["prev"]
+    copy.rehash()
+    assert "another plan, launch or cell" in problems(copy)
+
+
 def test_a_file_cannot_be_slipped_in(copy):
     (copy.path / "objects" / ("a" * 64)).write_text("x")
     assert "is not part of the sealed evidence" in problems(copy)

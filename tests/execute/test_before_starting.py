@@ -31,6 +31,7 @@ def test_freezing_starts_nothing_and_twice_gives_one_bundle(lab):
         ({"command": ["no-such-engine", "{port}"]}, "no-such-engine is not on PATH"),
         ({"command": ["./new.toml", "{port}"]}, "is not executable"),
         ({"command": SIM, "api_key_env": "ANVIL_TEST_UNSET"}, "ANVIL_TEST_UNSET, which is not set"),
+        ({"command": SIM, "ca_file": "new.toml"}, "holds no PEM certificate"),
     ],
 )
 def test_what_the_last_arm_lacks_stops_the_run_before_the_first_starts(lab, engine, said):
@@ -63,10 +64,10 @@ def test_a_pinned_file_that_changed_after_freezing_stops_the_run(lab):
     assert not (lab.folder / "started").exists()
 
 
-def test_a_pinned_file_that_changes_under_a_launch_stops_the_run_and_blames_nobody(lab, sims):
+def test_a_pinned_file_that_changes_under_a_launch_stops_the_run_and_blames_nobody(lab, sim):
     lab.write("weights", "one")
     engine = {"command": ["sh", "-c", "echo two > weights; exit 1", "{port}"], "pins": "weights"}
-    lab.campaign({"incumbent": sims.start(), "new": {"engine": engine}})
+    lab.campaign({"incumbent": sim, "new": {"engine": engine}})
     result = lab.anvil("run", lab.path)
     assert (result.returncode, "The pinned weights has changed" in result.stderr) == (3, True)
     assert Stored(next(lab.folder.glob("evidence/*"))).events(kind="fault") == []
@@ -83,8 +84,8 @@ def test_a_run_needs_the_plan_alone_wherever_the_sources_have_gone(lab, tmp_path
     assert lab.run(bundle.path, "--source", moved).summary["execution_complete"]
 
 
-def test_a_finished_bundle_is_left_alone_and_again_pins_it(lab, sims):
-    lab.campaign({"incumbent": sims.start(), "new": sims.start()}, blocks=1)
+def test_a_finished_bundle_is_left_alone_and_again_pins_it(lab, sim):
+    lab.campaign({"incumbent": sim, "new": sim}, blocks=1)
     first = lab.run()
     journal = (first.path / "journal.jsonl").read_bytes()
     assert lab.run().path == first.path

@@ -1,7 +1,10 @@
 import errno
+import itertools
 import os
 import signal
 import sys
+import threading
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -12,6 +15,7 @@ from anvil.execute.run import run
 from anvil.report.progress import Lines
 from tests.support.forge import Forgery
 from tests.support.lab import is_gone, wait_for
+from tests.support.scripted import engine, refuses, says, serving
 
 # Serves through a child, leaves a detached worker behind, and holds the second launch until told.
 LAUNCHER = """
@@ -31,11 +35,11 @@ engine.wait()
 
 
 @pytest.fixture
-def held(lab, sims):
+def held(lab, sim):
     """A run that has finished its first block, and hangs in a cell of its second."""
     lab.write("launcher.py", LAUNCHER)
-    engine = {"command": [sys.executable, "launcher.py", "{port}"]}
-    lab.campaign({"incumbent": sims.start(), "new": {"engine": engine}}, blocks=2)
+    launched = {"command": [sys.executable, "launcher.py", "{port}"]}
+    lab.campaign({"incumbent": sim, "new": {"engine": launched}}, blocks=2)
     bundle = lab.freeze()
     child = lab.start("run", bundle.path)
     wait_for(lambda: bundle.events("parts/block-2-*", "sized"), "the second block's cell")
@@ -82,6 +86,11 @@ def test_kill_9_stops_the_whole_tree_and_a_torn_line_loses_nothing(lab, held, tm
     assert [lab.anvil(verb, bundle.path).returncode for verb in ("verify", "decide")] == [1, 3]
     resume_and_check(lab, bundle)
 
+    thinned = Forgery(bundle, tmp_path / "thinned")
+    thinned.parts["block-2-run-1"].pop()
+    thinned.rehash()
+    assert "followed other runs" in audit(thinned.path).problems[0]
+
     forged = Forgery(bundle, tmp_path / "forged")
     del forged.parts["block-2-run-1"]
     forged.main = [e for e in forged.main if (e.get("block"), e.get("run")) != (2, 1)]
@@ -90,14 +99,14 @@ def test_kill_9_stops_the_whole_tree_and_a_torn_line_loses_nothing(lab, held, tm
 
 
 def test_an_engine_that_outlives_its_keeper_too_is_stopped_on_resuming(lab, held):
-    bundle, child, (keeper, *engine) = held
+    bundle, child, (keeper, *rest) = held
     keeper.suspend()
     child.kill()
     keeper.kill()
     child.wait()
-    assert not any(map(is_gone, engine))
+    assert not any(map(is_gone, rest))
     resume_and_check(lab, bundle)
-    assert all(map(is_gone, engine))
+    assert all(map(is_gone, rest))
 
 
 def test_a_second_run_of_one_bundle_is_refused(lab, held):
@@ -117,9 +126,50 @@ def test_abandoning_an_attempt_seals_it_and_it_counts(lab, held):
     assert "prior-attempts" in second.codes
 
 
+def test_kill_9_erases_no_error_of_a_candidate(lab, sim):
+    calls, mended = itertools.count(), threading.Event()
+
+    def answer(body):
+        if body["max_tokens"] != 5 or mended.is_set():
+            return says(body)
+        return [600] if next(calls) else refuses(500, "Broken.")
+
+    with serving(engine(answer)) as url:
+        lab.campaign(
+            {"incumbent": sim, "new": url}, blocks=1, workloads={"w": {"output_tokens": 5}}
+        )
+        bundle = lab.freeze()
+        child = lab.start("run", bundle.path)
+        wait_for(
+            lambda: [e for e in bundle.events(kind="segment") if e["arm"] == "new"], "the error"
+        )
+        child.kill()
+        child.wait()
+        mended.set()
+        lab.run_here()
+    assert bundle.gate("candidate-health")["status"] == "inconclusive"
+    assert "Broken." in bundle.summary["failures"][0]
+
+
+def test_workers_do_not_outlive_anvil(lab, sim):
+    lab.campaign(
+        {"incumbent": sim}, blocks=1, workloads={"w": {"concurrency": 2, "duration": "200s"}}
+    )
+    child = lab.start("run", lab.path, "--workers", 2)
+
+    def loading():
+        found = psutil.Process(child.pid).children()
+        with suppress(psutil.Error):
+            return len(found) == 2 and all(p.net_connections("tcp") for p in found) and found
+
+    workers = wait_for(loading, "both workers to send")
+    child.kill()
+    wait_for(lambda: all(map(is_gone, workers)), "the workers to stop")
+
+
 @pytest.mark.parametrize("start", range(3))
-def test_a_full_disk_at_any_write_leaves_a_bundle_that_resumes(lab, sims, monkeypatch, start):
-    lab.campaign({"incumbent": sims.start()}, blocks=1, workloads={"chat": {"requests": 1}})
+def test_a_full_disk_at_any_write_leaves_a_bundle_that_resumes(lab, sim, monkeypatch, start):
+    lab.campaign({"incumbent": sim}, blocks=1, workloads={"chat": {"requests": 1}})
     syncs = {"left": -1}
 
     def fsync(descriptor):

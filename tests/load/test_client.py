@@ -2,7 +2,7 @@ import socket
 import threading
 import time
 
-from anvil.load.client import Load, run_closed_loop
+from anvil.load.client import batch, run_load
 from anvil.load.endpoint import Endpoint, user
 from tests.support.scripted import DONE, HEAD, chunk, event, serving, stream
 
@@ -11,8 +11,8 @@ ANSWER = (event(content="a"), event(content="b"), event("stop"), DONE)
 
 def send(url, requests=1, concurrency=1, idle=60, tokens=8, on_each=lambda exchange: None):
     endpoint, seen = Endpoint(url, "m", idle), []
-    load = Load(requests, concurrency, tokens, lambda n: endpoint.encode(user(f"{n}"), tokens, {}))
-    run_closed_loop(endpoint, load, lambda exchange: (seen.append(exchange), on_each(exchange)))
+    load = batch(requests, concurrency, tokens, lambda n: endpoint.encode(user(f"{n}"), tokens, {}))
+    run_load(endpoint, load, lambda exchange: (seen.append(exchange), on_each(exchange)))
     return sorted(seen, key=lambda exchange: exchange.index)
 
 

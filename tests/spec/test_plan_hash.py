@@ -101,6 +101,7 @@ def test_each_change_of_meaning_gives_a_plan_of_its_own(tmp_path, clean):
         ("blocks = 4", 'blocks = "4"\nschema = "anvil.campaign/v1"\nincumbent = "incumbent"'),
         ("requests = 12", "repeats = 1\ngated = true\nmax_error_rate = 0"),
         ("temperature = 1.0", "temperature = 1"),
+        ("top_p = 0.95", 'top_p = "0.95"'),
         ("ctx-size = 65536", '"--ctx-size" = "65536"\nverbose = false'),
         ('"../recipes/new.toml"', '"./../campaigns/../recipes/new.toml"'),
     ],

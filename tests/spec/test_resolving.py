@@ -48,6 +48,11 @@ def test_a_false_flag_is_left_out_with_a_note(tmp_path):
     assert "base.toml:14: engine.flags.enforce-eager: false leaves" in built.notes[0]
 
 
+def test_a_request_field_that_looks_misspelt_gets_a_note(tmp_path):
+    (note,) = build_plan(write(tmp_path, "temperature", "temprature")).notes
+    assert note.endswith('request.temprature: This is sent as written. Did you mean "temperature"?')
+
+
 def test_a_path_starts_at_the_file_that_wrote_it(tmp_path):
     files = {
         "other/new.toml": 'extends = "../recipes/base.toml"\nengine.pins = "weights.bin"\n'

@@ -7,10 +7,16 @@ import sys
 import time
 from pathlib import Path
 
+import attrs
 import psutil
 import pytest
 import tomli_w
 import zstandard
+
+from anvil.evidence.audit import audit
+from anvil.execute import attempts
+from anvil.execute.run import run
+from anvil.report.progress import Lines
 
 ROOT = Path(__file__).parents[2]
 ANVIL = [sys.executable, "-m", "anvil"]
@@ -67,7 +73,15 @@ class Stored:
 
     @property
     def rows(self):
-        return self.summary["natural_finalist_cells"]
+        sections = ("natural_finalist_cells", "strict_controls", "sustained")
+        return [row for section in sections for row in self.summary[section]]
+
+    def kept(self, row, kind="records"):
+        """A row's records or their text, in the order of sending."""
+        sources = {pin["sha256"] for pin in [row["source"], *row["more_sources"]]}
+        segments = [e for e in self.events(kind="segment") if e["records"]["sha256"] in sources]
+        lines = [line for segment in segments for line in self.lines(segment[kind])]
+        return sorted(lines, key=lambda line: line["index"])
 
     @property
     def codes(self):
@@ -96,6 +110,13 @@ class Stored:
         ).decode()
 
 
+def _with_small_sizes(workload):
+    if {"dataset", "trace"} & set(workload):
+        return {"output_tokens": 8} | workload
+    length = {} if "duration" in workload else {"requests": 3}
+    return {"context": 100, "output_tokens": 8, **length} | workload
+
+
 class Lab:
     def __init__(self, folder):
         self.folder = folder
@@ -117,7 +138,6 @@ class Lab:
                 arm = {"engine": {"command": SIM, "flags": {"first-token-ms": 5, **arm}}}
             self.write(f"{name}.toml", {"model": {"id": "sim", "revision": "1"}, **arm})
         workloads = campaign.pop("workloads", {"chat": {}})
-        small = {"context": 100, "output_tokens": 8, "requests": 3}
         return self.write(
             "campaign.toml",
             {
@@ -126,7 +146,7 @@ class Lab:
                 "gates": {"faster": FASTER},
                 **campaign,
                 "arms": {name: {"recipe": f"{name}.toml"} for name in arms},
-                "workloads": {name: small | table for name, table in workloads.items()},
+                "workloads": {name: _with_small_sizes(table) for name, table in workloads.items()},
             },
         )
 
@@ -142,6 +162,18 @@ class Lab:
         result = self.anvil("run", *(args or [self.path]), "--json", env=env)
         assert result.returncode == 0, result.stderr
         return Stored(self.folder / json.loads(result.stdout)["bundle"])
+
+    def run_here(self, workers=None):
+        """In this process, which saves loading anvil again. The result is verified."""
+        job = attrs.evolve(attempts.freeze(self.path, self.folder / "evidence"), workers=workers)
+        run(job, Lines())
+        assert audit(job.bundle.path).problems == []
+        return Stored(job.bundle.path)
+
+    def measure(self, url, workers=None, **workload):
+        """One launch of one workload."""
+        self.campaign({"incumbent": url}, blocks=1, gates={}, workloads={"w": workload})
+        return self.run_here(workers)
 
     def start(self, *args):
         child = subprocess.Popen(

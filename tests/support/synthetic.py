@@ -1,10 +1,12 @@
 """Evidence with known truth, made in memory, for the real decision code to read."""
 
 import attrs
+import msgspec
 
 from anvil.decide.evidence import CellRun, Evidence, Launch, Part, SuiteRun
-from anvil.decide.samples import tally
+from anvil.decide.quality import score
 from anvil.decide.summary import decide
+from anvil.decide.tally import tally
 from anvil.formats import journal
 from anvil.formats.plan import Plan
 from anvil.formats.records import Failure, Request, Transcript, Turn
@@ -23,6 +25,10 @@ def request(index=0, sent=0.0, first=100.0, end=1000.0, tokens=10, **fields):
         return round((sent + ms) * 1e6)
 
     defaults = {
+        "conversation": index,
+        "turn": 1,
+        "shared_words": 0,
+        "max_tokens": 10,
         "nonce": "",
         "prompt_sha256": "",
         "prompt_words": 800,
@@ -55,11 +61,14 @@ def requests(count=4, end=1000.0, errors=0, **fields):
     ]
 
 
-def make_plan(gates, arms=("new",), blocks=6, cells=("a",), suites=None, recipes=None, **cell):
+def make_plan(
+    gates, arms=("new",), blocks=6, cells=("a",), suites=None, recipes=None, each=None, **cell
+):
     def arm(name):
         role = {"old": "incumbent", "control": "control"}.get(name, "candidate")
         recipe = (recipes or {}).get(name, {})
         engine = {"kind": "openai", "command": ["server"], "flags": {}, "env": {}, "pins": {}}
+        engine |= {"base_path": "/v1", "headers": {}, "header_env": {}}
         engine |= {"ready_timeout_s": 1, "pass_env": [], **recipe.get("engine", {})}
         model = {"id": "m", "served_name": "m", "revision": "1", **recipe.get("model", {})}
         return {"role": role, "model": model, "engine": engine, "request": {}}
@@ -67,7 +76,9 @@ def make_plan(gates, arms=("new",), blocks=6, cells=("a",), suites=None, recipes
     names = ["old", *arms]
     shape = {"workload": "w", "context": 1000, "concurrency": 1, "cache": "cold", "repeats": 1}
     shape |= {"reasoning_effort": "default", "output_tokens": 10, "fixed_length": False}
-    shape |= {"requests": 4, "max_error_rate": 0, "gated": True}
+    shape |= {"requests": 4, "max_error_rate": 0, "gated": True, "max_miss_rate": 0.02}
+    shape |= {"endpoint": "chat", "canary": False, "turns": 1, "think_time_s": 0}
+    shape |= {"pool": 4} if cell.get("cache") == "warm" else {}
     return Plan.model_validate(
         {
             "schema": "anvil.plan/v1",
@@ -79,7 +90,11 @@ def make_plan(gates, arms=("new",), blocks=6, cells=("a",), suites=None, recipes
             "incumbent": "old",
             "arms": {name: arm(name) for name in names},
             "order": [names[b % len(names) :] + names[: b % len(names)] for b in range(blocks)],
-            "cells": [{"id": name, **shape, **cell} for name in cells],
+            "cells": [
+                {"id": name, "sweep": "s", **shape, **cell, **(each or {}).get(name, {})}
+                for name in cells
+            ],
+            "inputs": {},
             "suites": suites or {},
             "gates": {
                 name: gate if "suite" in gate else {"cells": cells, **gate}
@@ -104,9 +119,20 @@ def make_evidence(plan, records, launch=None, answer=None, **fields):
     """`records(arm, block, cell)` gives each cell's requests; `launch(launch, block)` edits it."""
 
     def cell_run(arm, block, cell, repeat):
-        none = journal.Counters()
-        done = journal.CellFinished(arm=arm, cell=cell.id, repeat=repeat, before=none, after=none)
-        counted = tally(records(arm, block, cell.id))
+        made, none = records(arm, block, cell.id), journal.Counters()
+        if cell.cache == "warm" and not cell.shared_prefix:
+            made = [msgspec.structs.replace(r, shared_words=r.prompt_words) for r in made]
+        counted = tally(made, cell.exact_words, cell.is_open_loop)
+        done = journal.CellFinished(
+            arm=arm,
+            cell=cell.id,
+            repeat=repeat,
+            requests=len(made),
+            workers=1,
+            before=none,
+            during=[],
+            after=none,
+        )
         return CellRun(cell=cell.id, repeat=repeat, tally=counted, sources=(OBJECT,), finished=done)
 
     def suite_run(arm, block, name, effort):
@@ -119,7 +145,10 @@ def make_evidence(plan, records, launch=None, answer=None, **fields):
             for n, case in enumerate(cases)
         ]
         return SuiteRun(
-            suite=name, reasoning_effort=effort, events=(event,), transcripts=tuple(said)
+            suite=name,
+            reasoning_effort=effort,
+            events=(event,),
+            cases=tuple(score(plan, name, *pair) for pair in zip(cases, said, strict=True)),
         )
 
     def one(arm, block):

@@ -1,6 +1,6 @@
 """The limitations that anvil derives for itself."""
 
-from anvil.decide.findings import measurement, provenance
+from anvil.decide.findings import lag, measurement, provenance
 from anvil.decide.findings.base import Finding
 from anvil.decide.results import Results
 
@@ -9,7 +9,7 @@ _FINDERS = (
     provenance.no_replication,
     measurement.breaches,
     measurement.unequal_output,
-    measurement.client_saturated,
+    lag.client_saturated,
     measurement.unreported,
     measurement.short_of_label,
     provenance.history,

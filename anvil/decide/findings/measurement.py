@@ -8,25 +8,22 @@ import numpy as np
 
 from anvil.decide import wording
 from anvil.decide.findings.base import Finding
-from anvil.decide.metrics import HEADLINE, METRICS, measure_all
+from anvil.decide.metrics import METRICS
 from anvil.decide.metrics.base import TAIL_REQUESTS
 from anvil.decide.results import Results
 from anvil.decide.rows import Row
-
-_BENT = 0.05
-_LONG_STALL_MS = 75
 
 # For each breach of treatment: which figure is the worst, what to say of it, and the remedy.
 _BREACHES: dict[str, tuple[Callable[[Iterable[float]], float], str, str]] = {
     "cache-not-cold": (
         max,
-        "had up to {:.0%} of its cold prompts cached, beyond the chat template",
+        "had up to {:.0%} of its prompts cached that it should never have seen",
         "Turn off caching that matches more than a prefix, or use a longer context.",
     ),
     "cache-not-warm": (
         min,
-        "had as little as {:.0%} of its warm prompts cached, where 80% is needed",
-        "Give the engine a larger prefix cache, or lower warm_prompts.",
+        "had as little as {:.0%} of what was primed cached, where 80% is needed",
+        "Give the engine a larger prefix cache, or the workload a smaller pool.",
     ),
     "length-not-fixed": (
         min,
@@ -98,43 +95,6 @@ def _length_difference(results: Results, arm: str, cell: str) -> float | None:
     return difference / base if abs(difference) > max(0.10 * base, 2.58 * error) else None
 
 
-def _bent_metrics(rows: list[Row]) -> frozenset[str]:
-    """Those that would move by over 5%, on average over launches, had the client been on time."""
-    moved: dict[str, float] = defaultdict(float)
-    for row in rows:
-        if row.run.tally.unlagged is None:
-            continue
-        measured = row.figures
-        for name, (value, _) in measure_all(row.run.tally.unlagged).items():
-            if (actual := measured[name].value) and name != "spec_accept_len":
-                moved[name] += 1.0 if value is None else abs(value / actual - 1)
-    return frozenset(name for name, total in moved.items() if total / len(rows) > _BENT)
-
-
-def client_saturated(results: Results) -> Iterator[Finding]:
-    watched = {*HEADLINE, *(gate.metric for gate in results.plan.gates.values())}
-    for arm in sorted(results.plan.arms):
-        bent: dict[frozenset[str], dict[str, float]] = defaultdict(dict)
-        for cell in results.cells:
-            rows = results.rows_for(arm, cell)
-            lag_ms = max((row.run.tally.longest_lag_ms for row in rows), default=0)
-            metrics = _bent_metrics(rows)
-            if metrics & watched or (metrics and lag_ms >= _LONG_STALL_MS):
-                bent[metrics][cell] = lag_ms
-        for metrics, lags in bent.items():
-            named = sorted(metrics, key=lambda name: (name not in watched, name))
-            yield Finding(
-                code="client-saturated",
-                message=f"anvil itself ran up to {max(lags.values()):,.0f} ms late with {arm} in "
-                f"{wording.some(list(lags))}, enough to bend {wording.some(named)}.",
-                remedy="Leave anvil a free core, or lower the concurrency.",
-                figure=max(lags.values()),
-                arms=(arm,),
-                cells=tuple(lags),
-                metrics=metrics,
-            )
-
-
 def unreported(results: Results) -> Iterator[Finding]:
     for arm, rows, cells in _by_arm(row for row in results.rows if row.run.tally.estimated):
         estimated = sum(row.run.tally.estimated for row in rows)
@@ -161,9 +121,13 @@ def unreported(results: Results) -> Iterator[Finding]:
 
 
 def short_of_label(results: Results) -> Iterator[Finding]:
-    narrow = (r for r in results.rows if r.run.finished and not r.run.tally.failures)
+    narrow = (
+        r
+        for r in results.rows
+        if r.run.finished and not r.cell.think_time_s and not r.run.tally.errors
+    )
     for arm, rows, cells in _by_arm(
-        row for row in narrow if row.run.tally.achieved_concurrency < row.cell.concurrency
+        row for row in narrow if row.run.tally.achieved_concurrency < (row.cell.concurrency or 0)
     ):
         reached = min(row.run.tally.achieved_concurrency for row in rows)
         yield Finding(

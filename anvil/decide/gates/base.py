@@ -9,6 +9,7 @@ from anvil.decide import wording
 from anvil.decide.intervals import Bounds
 from anvil.decide.metrics import METRICS
 from anvil.decide.metrics.base import Metric
+from anvil.decide.metrics.slo import MAX_LOAD
 from anvil.decide.results import Results
 from anvil.formats.plan import Gate, Plan
 from anvil.formats.summary import Status
@@ -63,11 +64,17 @@ def metric_of(gate: Gate) -> Metric:
 
 
 def unmeasurable(gate: Gate, plan: Plan) -> str | None:
-    needed = metric_of(gate).min_output_tokens
+    metric, read = metric_of(gate), set(gate.cells)
+    swept = {cell.sweep for cell in plan.cells if cell.id in read and metric.name == MAX_LOAD}
     for cell in plan.cells:
-        if cell.output_tokens < needed and cell.id in gate.cells:
-            tokens = wording.count(needed, "output token")
+        if cell.id not in read:
+            if cell.sweep in swept:
+                return f"{MAX_LOAD} reads a whole sweep, and where leaves out {cell.id}."
+        elif cell.output_tokens < metric.min_output_tokens:
+            tokens = wording.count(metric.min_output_tokens, "output token")
             return f"{gate.metric} needs at least {tokens}, and {cell.id} asks for fewer."
+        elif metric.needs_slo and not cell.slo:
+            return f"{gate.metric} needs targets: add slo to {cell.workload}, or narrow the gate."
     return None
 
 

@@ -5,7 +5,7 @@ from anvil.decide.gates.base import GateKind, Outcome, Trial, metric_of, unmeasu
 from anvil.decide.intervals import at_least
 from anvil.decide.metrics import measure_one
 from anvil.decide.metrics.base import Metric
-from anvil.decide.samples import pool
+from anvil.decide.metrics.slo import MAX_LOAD
 from anvil.formats import units
 from anvil.formats.plan import Gate, Plan
 
@@ -20,7 +20,7 @@ def amount(value: object, metric: Metric | None) -> float:
             raise ValueError(f"{units.show(value)} is out of range: no metric can be that.")
         return float(abs(number))
     if unit == "ms" and isinstance(value, str) and "%" not in value:
-        return round(units.seconds(value) * 1000, 6)
+        return units.milliseconds(value)
     raise ValueError(f"{units.show(value)} is not a number of {unit}.")
 
 
@@ -38,11 +38,18 @@ class _Limit(GateKind):
 
     def hopeless(self, gate: Gate, plan: Plan) -> str | None:
         metric = metric_of(gate)
-        if self.sign > 0 and gate.threshold <= 0 and metric.unit != "share":
+        if (
+            self.sign > 0
+            and gate.threshold <= 0
+            and not (metric.may_be_zero or metric.unit == "share")
+        ):
             return f"{gate.metric} is always above zero."
+        top = max(cell.load for cell in plan.cells if cell.id in gate.cells)
+        if self.sign < 0 and metric.name == MAX_LOAD and gate.threshold > top:
+            return f"The sweep goes no higher than {top:g}."
         for cell in plan.cells:
-            planned = cell.requests * cell.repeats * plan.blocks
-            if planned < metric.min_requests and cell.id in gate.cells:
+            planned = (cell.planned or 0) * cell.repeats * plan.blocks
+            if 0 < planned < metric.min_requests and cell.id in gate.cells:
                 return (
                     f"A limit on {gate.metric} needs {metric.min_requests} requests, and {cell.id} "
                     f"has {planned} over all blocks. Raise requests, or use a lower percentile."
@@ -50,7 +57,7 @@ class _Limit(GateKind):
             too_long = (
                 gate.metric == "completion_tokens_mean" and gate.threshold > cell.output_tokens
             )
-            if self.sign < 0 and too_long and cell.id in gate.cells:
+            if self.sign < 0 and too_long and not cell.trace and cell.id in gate.cells:
                 return f"{cell.id} asks for only {cell.output_tokens} output tokens."
         return unmeasurable(gate, plan)
 
@@ -58,7 +65,7 @@ class _Limit(GateKind):
         metric = metric_of(gate)
         figures, sizes = {}, {}
         for cell in gate.cells:
-            samples = pool([row.samples for row in trial.results.rows_for(trial.candidate, cell)])
+            samples = trial.results.pooled(trial.candidate, cell)
             value = measure_one(samples, metric.name).value
             if value is None:
                 return Outcome("inconclusive", f"{gate.metric} is unknown in {cell}.")

@@ -7,7 +7,7 @@ from anvil.decide.gates.base import GateKind, Outcome, Trial, metric_of, no_rati
 from anvil.decide.intervals import Bounds, at_least, gain_bounds, mean_bounds, ratio_bounds
 from anvil.decide.results import log_ratios
 from anvil.formats.plan import Gate, Plan
-from anvil.formats.units import Loss
+from anvil.formats.units import Margin
 
 
 @attrs.frozen
@@ -22,7 +22,7 @@ class _Cell:
 class MaxLoss(GateKind):
     """The loss against the incumbent that must be ruled out in every cell."""
 
-    value = Loss
+    value = Margin
     can_fail_early = True
     compares = True
     takes_ignore_below = True

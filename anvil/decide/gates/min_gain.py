@@ -5,13 +5,13 @@ from anvil.decide.gates.base import GateKind, Outcome, Trial, metric_of, no_rati
 from anvil.decide.intervals import at_least, gain_bounds, ratio_bounds
 from anvil.decide.results import log_ratios
 from anvil.formats.plan import Gate, Plan
-from anvil.formats.units import Share
+from anvil.formats.units import Margin
 
 
 class MinGain(GateKind):
     """The gain over the incumbent that must be shown, as a geometric mean over the cells."""
 
-    value = Share
+    value = Margin
     can_fail_early = True
     compares = True
 

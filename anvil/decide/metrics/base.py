@@ -25,6 +25,8 @@ class Metric:
     counts_output: bool = False  # it is made from the server's count of output tokens
     min_output_tokens: int = 1
     min_requests: int = 1
+    needs_slo: bool = False
+    may_be_zero: bool = False
 
 
 class Figure(NamedTuple):
@@ -64,22 +66,47 @@ def mean(metric: Metric, column: Callable[[Samples], Column]) -> Measure:
     return Measure((metric,), figures)
 
 
-def distribution(pattern: str, like: Metric, column: Callable[[Samples], Column]) -> Measure:
-    """Nearest-rank percentiles and the mean, named by filling in `pattern`."""
+def _ranks(size: int) -> list[int]:
+    """Nearest-rank, from 1."""
+    return [-(-size * percentile // 100) for percentile in _PERCENTILES.values()]
 
-    def figures(samples: Samples) -> list[Figure]:
-        values = column(samples)
-        known = _known(values)
-        size = len(known)
-        if not size:
-            return [Figure(None, False)] * (len(_PERCENTILES) + 1)
-        average = known.sum() / size
-        known.sort()
-        ranked = [known[-(-size * rank // 100) - 1] for rank in _PERCENTILES.values()]
-        return [Figure(float(value), size == len(values)) for value in (*ranked, average)]
 
+def _family(
+    pattern: str, like: Metric, figures: Callable[[Samples], list[Figure] | None]
+) -> Measure:
     metrics = tuple(
         attrs.evolve(like, name=pattern.format(stat), min_requests=TAIL_REQUESTS.get(stat, 1))
         for stat in (*_PERCENTILES, "mean")
     )
-    return Measure(metrics, figures)
+    unknown = [Figure(None, False)] * len(metrics)
+    return Measure(metrics, lambda samples: figures(samples) or unknown)
+
+
+def distribution(pattern: str, like: Metric, column: Callable[[Samples], Column]) -> Measure:
+    """Percentiles and the mean over requests, named by filling in `pattern`."""
+
+    def figures(samples: Samples) -> list[Figure] | None:
+        known = _known(column(samples))
+        if not (size := len(known)):
+            return None
+        average = known.sum() / size
+        known.sort()
+        ranked = (known[rank - 1] for rank in _ranks(size))
+        return [Figure(float(value), size == len(samples)) for value in (*ranked, average)]
+
+    return _family(pattern, like, figures)
+
+
+def gap_distribution(pattern: str, like: Metric) -> Measure:
+    """The same over all the gaps between chunks."""
+
+    def figures(samples: Samples) -> list[Figure] | None:
+        values, counts = samples.gaps.values_us, samples.gaps.counts
+        if not len(values):
+            return None
+        reached = counts.cumsum()
+        ranked = values[reached.searchsorted(_ranks(int(reached[-1])))]
+        average = (values * counts.astype(np.float64)).sum() / reached[-1]
+        return [Figure(float(value) / 1000, True) for value in (*ranked, average)]
+
+    return _family(pattern, like, figures)

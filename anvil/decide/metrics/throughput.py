@@ -6,7 +6,7 @@ from anvil.decide.metrics.base import Metric, single
 from anvil.decide.samples import Samples
 
 
-def _per_second(amount: float, samples: Samples) -> float:
+def per_second(amount: float, samples: Samples) -> float:
     return 1000 * amount / samples.window_ms if samples.window_ms > 0 else math.nan
 
 
@@ -19,10 +19,10 @@ MEASURES = (
             follows_length=True,
             counts_output=True,
         ),
-        lambda samples: _per_second(float(samples.completion_tokens.sum()), samples),
+        lambda samples: per_second(float(samples.completion_tokens.sum()), samples),
     ),
     single(
         Metric(name="requests_per_s", unit="req/s", better="higher", follows_length=True),
-        lambda samples: _per_second(len(samples), samples),
+        lambda samples: per_second(len(samples), samples),
     ),
 )

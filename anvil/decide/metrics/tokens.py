@@ -1,14 +1,6 @@
 """What the server counted."""
 
-import math
-
-from anvil.decide.metrics.base import Metric, mean, ratio, single
-from anvil.decide.samples import Samples
-
-
-def _accept_length(samples: Samples) -> float:
-    return 1 + samples.spec_accepted / samples.spec_drafts if samples.spec_drafts > 0 else math.nan
-
+from anvil.decide.metrics.base import Metric, mean, ratio
 
 MEASURES = (
     mean(
@@ -22,9 +14,5 @@ MEASURES = (
     mean(
         Metric(name="prefix_cache_hit_avg", unit="share", better="higher"),
         lambda samples: ratio(samples.cached_tokens, samples.prompt_tokens),
-    ),
-    single(
-        Metric(name="spec_accept_len", unit="tokens", better="higher", follows_length=True),
-        _accept_length,
     ),
 )

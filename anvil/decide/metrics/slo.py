@@ -1,0 +1,70 @@
+"""Goodput: the work that met the workload's latency targets."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anvil.decide.intervals import at_least
+from anvil.decide.metrics.base import Metric, single
+from anvil.decide.metrics.latency import tpot_ms
+from anvil.decide.metrics.throughput import per_second
+from anvil.decide.samples import Samples
+
+MAX_LOAD = "slo_max_load"
+
+
+def _meets(samples: Samples) -> NDArray[np.bool_]:
+    times = {
+        "time_to_first_output": samples.first_ms,
+        "ttft": samples.visible_ms,
+        # An answer that came all at once has no time between tokens, and so none too long.
+        "tpot": np.nan_to_num(tpot_ms(samples)),
+        "e2e": samples.end_ms,
+    }
+    meets = np.ones(len(samples), dtype=np.bool_)
+    for name, target in samples.slo.targets_ms.items() if samples.slo else ():
+        meets &= times[name] <= target
+    return meets
+
+
+def _attainment(samples: Samples) -> float:
+    """A request that failed has not met its targets."""
+    return float(_meets(samples).sum()) / samples.attempted if samples.slo else math.nan
+
+
+def _goodput(samples: Samples, in_tokens: bool) -> float:
+    if not samples.slo:
+        return math.nan
+    meets = _meets(samples)
+    return per_second(
+        float((samples.completion_tokens[meets] if in_tokens else meets).sum()), samples
+    )
+
+
+def highest_load(sweep: Iterable[tuple[float, Samples]]) -> float:
+    """Zero where no load of the sweep met the targets."""
+    return max(
+        (load for load, s in sweep if s.slo and at_least(_attainment(s), s.slo.attainment)),
+        default=0.0,
+    )
+
+
+def _metric(name: str, unit: str, counts_output: bool = False) -> Metric:
+    return Metric(
+        name=name,
+        unit=unit,
+        better="higher",
+        follows_length=True,
+        counts_output=counts_output,
+        needs_slo=True,
+    )
+
+
+MEASURES = (
+    single(_metric("goodput_req_s", "req/s"), lambda samples: _goodput(samples, False)),
+    single(_metric("goodput_tok_s", "tok/s", True), lambda samples: _goodput(samples, True)),
+    single(_metric("slo_attainment", "share"), _attainment),
+    single(_metric(MAX_LOAD, "load"), lambda samples: samples.max_load),
+)

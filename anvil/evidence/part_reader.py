@@ -1,0 +1,177 @@
+"""Reads one part, and checks that nothing is left out of it or brought in from elsewhere."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from anvil.decide.evidence import CellRun, Launch, Part, SuiteRun
+from anvil.decide.quality import score
+from anvil.decide.tally import tally
+from anvil.errors import Damaged
+from anvil.evidence.bundle import Bundle, part_path
+from anvil.formats import journal, nonces
+from anvil.formats.plan import Cell
+from anvil.formats.records import Request, Transcript
+from anvil.suites import SUITES
+
+EventT = TypeVar("EventT", bound=journal.Event)
+
+
+def _of(events: Sequence[journal.Event], kind: type[EventT]) -> list[EventT]:
+    return [event for event in events if isinstance(event, kind)]
+
+
+class PartReader:
+    def __init__(self, bundle: Bundle, closed: journal.PartClosed) -> None:
+        self._bundle = bundle
+        self._plan = bundle.plan
+        self._closed = closed
+        self._cells = {cell.id: cell for cell in bundle.plan.cells}
+        self._name = part_path(closed.block, closed.run)
+
+    def _require(self, holds: object, otherwise: str) -> None:
+        if not holds:
+            raise Damaged(f"{self._name} {otherwise}.")
+
+    def read(self) -> Part:
+        closed, plan = self._closed, self._plan
+        events = self._bundle.part_chain(closed.block, closed.run, closed.sha256).events
+        starts = _of(events, journal.BlockStarted)
+        self._require(starts == events[:1], "does not begin with the start of its block")
+        for start in starts:
+            ours = (closed.block, closed.run, self._bundle.origin)
+            self._require(
+                (start.block, start.run, start.origin) == ours, "is from another run or attempt"
+            )
+            earlier = self._bundle.earlier_runs(closed.block, closed.run)
+            self._require(start.follows == earlier, "followed other runs of its block than these")
+        by_arm: dict[str, list[journal.Event]] = defaultdict(list)
+        for event in _of(events, journal.ArmEvent):
+            self._require(event.arm in plan.arms, "names an arm that is not in the plan")
+            by_arm[event.arm].append(event)
+        launches = {arm: self._launch(starts[0], arm, its) for arm, its in by_arm.items()}
+
+        faults = [launch.fault for launch in launches.values() if launch.fault]
+        faulted = any(f.blame != "arm" or f.arm == plan.incumbent for f in faults)
+        finished = bool(_of(events, journal.BlockFinished))
+        if finished:
+            dropped = {
+                d.arm for d in self._bundle.all(journal.Dropped) if d.after_block < closed.block
+            }
+            due = [arm for arm in plan.order[closed.block - 1] if arm not in dropped]
+            self._require(list(launches) == due, "does not hold the planned launches in order")
+            ended = [launch.ended for launch in launches.values()]
+            whole = not faulted and all(end and end.outcome != "interrupted" for end in ended)
+            self._require(whole, "says that its block finished, and a launch did not")
+        return Part(
+            block=closed.block,
+            run=closed.run,
+            sha256=closed.sha256,
+            host=starts[0].host if starts else None,
+            launches=launches,
+            sized=tuple(_of(events, journal.Sized)),
+            outcome="finished" if finished else "faulted" if faulted else "interrupted",
+        )
+
+    def _launch(self, start: journal.BlockStarted, arm: str, events: list[journal.Event]) -> Launch:
+        def only(kind: type[EventT]) -> EventT | None:
+            found = _of(events, kind)
+            self._require(len(found) <= 1, f"repeats an event of {arm}'s launch")
+            return found[0] if found else None
+
+        started = only(journal.LaunchStarted)
+        self._require(started is events[0], f"omits the start of {arm}'s launch")
+        key = nonces.launch_key(self._bundle.plan_sha256, start, arm)
+        launch = Launch(
+            arm=arm,
+            marker=started.marker if started else "",
+            ready=only(journal.Ready),
+            warm_up=only(journal.WarmedUp),
+            primed=tuple(_of(events, journal.Primed)),
+            cells=tuple(self._cell_runs(key, _of(events, journal.CellEvent))),
+            suites=tuple(self._suite_runs(key, _of(events, journal.Transcripts))),
+            fault=only(journal.Fault),
+            ended=only(journal.LaunchEnded),
+        )
+        if launch.ended:
+            agrees = (launch.ended.outcome == "fault") == (launch.fault is not None)
+            self._require(agrees, f"omits the fault that ended {arm}'s launch")
+            if launch.ended.outcome == "finished":
+                self._require(self._is_whole(launch), f"omits some of the work of {arm}'s launch")
+        return launch
+
+    def _is_whole(self, launch: Launch) -> bool:
+        plan, block = self._plan, self._closed.block
+        cases = sum(
+            len(SUITES[suite.kind].cases(plan, name, block)) * len(suite.reasoning_effort)
+            for name, suite in plan.suites_in(block)
+        )
+        return (
+            launch.ready is not None
+            and launch.warm_up is not None
+            and sum(bool(run.finished) for run in launch.cells)
+            == sum(c.repeats for c in plan.cells)
+            and len(launch.primed) == sum(cell.repeats for cell in plan.cells if cell.primed)
+            and sum(len(run.cases) for run in launch.suites) == cases
+        )
+
+    def _cell_runs(self, key: str, events: list[journal.CellEvent]) -> Iterator[CellRun]:
+        grouped: dict[tuple[str, int], list[journal.Event]] = defaultdict(list)
+        for event in events:
+            planned = event.cell in self._cells and event.repeat <= self._cells[event.cell].repeats
+            self._require(planned, "names a cell that is not in the plan")
+            grouped[event.cell, event.repeat].append(event)
+        for (name, repeat), its_events in grouped.items():
+            cell = self._cells[name]
+            sources = tuple(segment.records for segment in _of(its_events, journal.Segment))
+            finished = next(iter(_of(its_events, journal.CellFinished)), None)
+            records = self._records(key, cell, repeat, sources)
+            counted = tally(records, cell.exact_words, from_schedule=cell.is_open_loop)
+            if finished:
+                whole = (
+                    counted.attempted == finished.requests == (cell.planned or finished.requests)
+                )
+                self._require(whole, f"omits some requests of {name}")
+            if counted.attempted:
+                yield CellRun(
+                    cell=name, repeat=repeat, tally=counted, sources=sources, finished=finished
+                )
+
+    def _records(
+        self, key: str, cell: Cell, repeat: int, sources: Sequence[journal.Object]
+    ) -> Iterator[Request]:
+        indexes = array("q")
+        for source in sources:
+            for record in self._bundle.store.lines(source, Request):
+                indexes.append(record.index)
+                prompt = nonces.prompt_number(record.conversation, cell.pool)
+                if record.nonce != nonces.request_nonce(key, cell.id, repeat, prompt):
+                    raise Damaged(f"{source.path} holds records of another plan, launch or cell.")
+                yield record
+        self._require(len(set(indexes)) == len(indexes), f"repeats a request of {cell.id}")
+
+    def _suite_runs(self, key: str, events: list[journal.Transcripts]) -> Iterator[SuiteRun]:
+        plan, block = self._plan, self._closed.block
+        suites = dict(plan.suites_in(block))
+        grouped: dict[tuple[str, str], list[journal.Transcripts]] = defaultdict(list)
+        for event in events:
+            suite = suites.get(event.suite)
+            planned = suite and event.reasoning_effort in suite.reasoning_effort
+            self._require(planned, "names a suite that is not in the plan")
+            grouped[event.suite, event.reasoning_effort].append(event)
+        for (name, effort), its_events in grouped.items():
+            cases = iter(SUITES[suites[name].kind].cases(plan, name, block))
+            scored = []
+            for event in its_events:
+                for found in self._bundle.store.lines(event.transcripts, Transcript):
+                    case = next(cases, None)
+                    due = case and (case.id, nonces.case_nonce(key, name, effort, case.id))
+                    if case is None or (found.case_id, found.nonce) != due:
+                        raise Damaged(
+                            f"{self._name} holds cases of {name} from elsewhere, or omits some."
+                        )
+                    scored.append(score(plan, name, case, found))
+            yield SuiteRun(
+                suite=name, reasoning_effort=effort, events=tuple(its_events), cases=tuple(scored)
+            )

@@ -1,0 +1,167 @@
+"""The open requests of one timed loop: connecting, parsing between reads, and noticing stalls.
+
+Nothing slow runs between a byte's arrival and its stamp. Connections open before the clock
+starts, and replies are parsed in slices of a quarter of a millisecond.
+"""
+
+import asyncio
+import errno
+import gc
+from collections.abc import Callable
+from time import perf_counter_ns
+
+import attrs
+
+from anvil.formats.records import CLIENT_ERROR
+from anvil.load.connection import Connection
+from anvil.load.endpoint import Endpoint
+from anvil.load.lag import LagMonitor
+from anvil.load.reply import Reply
+
+_SLICE_NS = 250_000
+_MAX_UNPARSED_BYTES = 32 * 1024 * 1024
+_WATCH_S = 0.1
+_QUIET_NS = 500_000_000
+_CONNECT_TIMEOUT_S = 30.0
+_OUR_ERRORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL}
+
+
+@attrs.frozen
+class Outgoing:
+    index: int
+    data: bytes
+    max_tokens: int
+    follow: "Callable[[Reply], Outgoing] | None" = None  # makes the conversation's next turn
+
+
+@attrs.frozen
+class Exchange:
+    """A request that has ended. Times are nanoseconds from the loop's origin."""
+
+    index: int
+    reply: Reply
+    scheduled_ns: int
+    sent_ns: int
+    closed_ns: int
+    first_lag_ns: int
+    end_lag_ns: int
+    max_lag_ns: int
+
+
+class Exchanges:
+    def __init__(
+        self, endpoint: Endpoint, origin_ns: int, on_exchange: Callable[[Exchange], None]
+    ) -> None:
+        self._endpoint = endpoint
+        self._origin_ns = origin_ns
+        self._on_exchange = on_exchange
+        self._loop = asyncio.get_running_loop()
+        self._lag = LagMonitor(origin_ns)
+        self._open: dict[Connection, int] = {}  # not yet reported, with each one's index
+        self._retired: dict[Connection, asyncio.Future[Reply]] = {}
+        self._queue: dict[Connection, int] = {}  # to be parsed, with the bytes that each brought
+        self._queued_bytes = 0
+        self._work = asyncio.Event()
+
+    def now(self) -> int:
+        return perf_counter_ns() - self._origin_ns
+
+    async def connect(self, outgoing: Outgoing) -> Connection:
+        """Where it cannot connect, the connection has already ended with that failure."""
+        endpoint = self._endpoint
+        connection = Connection(self._origin_ns, outgoing.max_tokens, self._enqueue)
+        self._open[connection] = outgoing.index
+        try:
+            async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+                await self._loop.create_connection(
+                    lambda: connection,
+                    *endpoint.address,
+                    ssl=endpoint.tls,
+                    server_hostname=endpoint.parts.hostname if endpoint.tls else None,
+                )
+        except OSError as error:
+            kind = CLIENT_ERROR if error.errno in _OUR_ERRORS else "connection_failed"
+            connection.parser.fail(kind, f"Could not connect: {str(error) or 'timed out'}")
+            connection.end()
+        return connection
+
+    def retire(self, connection: Connection) -> asyncio.Future[Reply]:
+        """Have an ended request parsed and reported, as the loop finds time."""
+        connection.closed_ns = max(connection.closed_ns, connection.sent_ns)
+        parsed = self._retired[connection] = self._loop.create_future()
+        self._enqueue(connection)
+        return parsed
+
+    def close(self) -> None:
+        """Report what has ended, and abandon what has not: it did not fail."""
+        try:
+            for connection in list(self._retired):
+                connection.parse_all()
+                self._report(connection)
+        finally:
+            self._lag.stop()
+            for connection in self._open:
+                connection.end()
+
+    def _enqueue(self, connection: Connection) -> None:
+        self._queued_bytes += connection.unparsed_bytes - self._queue.get(connection, 0)
+        self._queue[connection] = connection.unparsed_bytes
+        self._work.set()
+
+    async def parse(self) -> None:
+        while await self._work.wait():
+            await asyncio.sleep(0)
+            until = perf_counter_ns() + _SLICE_NS
+            # Past the memory limit, parse on: the lag that this causes is measured.
+            while self._queue and (
+                perf_counter_ns() < until or self._queued_bytes > _MAX_UNPARSED_BYTES
+            ):
+                connection = next(iter(self._queue))
+                if connection.parse_some():
+                    self._queued_bytes -= self._queue.pop(connection)
+                    if connection in self._retired:
+                        self._report(connection)
+            if not self._queue:
+                self._work.clear()
+
+    def _report(self, connection: Connection) -> None:
+        parsed, index = self._retired.pop(connection), self._open.pop(connection)
+        reply = connection.parser.finish(connection.closed_cleanly)
+        connection.release()
+        sent, lags = connection.sent_ns, (0, 0, 0)
+        if reply.chunks_ns:
+            first, end = reply.chunks_ns[0], max(reply.chunks_ns[-1], reply.finish_ns or 0)
+            longest = self._lag.longest
+            lags = longest(sent, first, first), longest(sent, end, end), longest(sent, first, end)
+        self._on_exchange(
+            Exchange(index, reply, connection.scheduled_ns, sent, connection.closed_ns, *lags)
+        )
+        if not parsed.cancelled():
+            parsed.set_result(reply)
+
+    async def watch(self, should_stop: Callable[[], bool]) -> None:
+        """Ends stalled requests. Returns when the whole loop should stop."""
+        limit_ns = int(self._endpoint.idle_timeout_s * 1e9)
+        while not should_stop():
+            await asyncio.sleep(_WATCH_S)
+            gc.collect(0)
+            now_ns = self.now()
+            for position, connection in enumerate(list(self._open)):
+                if position % 512 == 511:
+                    await asyncio.sleep(0)
+                if connection.ended.done() or not connection.sent_ns:
+                    continue
+                # Only events count as life: keep-alive comments can go on for ever.
+                if now_ns - (connection.parser.last_event_ns or connection.sent_ns) > limit_ns:
+                    self._end_if_stalled(connection, now_ns - limit_ns)
+                elif connection.quiet_for_ns(now_ns + self._origin_ns) > _QUIET_NS:
+                    self._enqueue(connection)  # it may have ended without closing
+
+    def _end_if_stalled(self, connection: Connection, since_ns: int) -> None:
+        connection.parse_all()
+        # If we were the ones who stood still, the reply may be waiting in the socket.
+        we_stalled = self._lag.longest(since_ns, self.now(), self.now()) > _WATCH_S * 1e9
+        if (connection.parser.last_event_ns or 0) < since_ns and not we_stalled:
+            limit_s = self._endpoint.idle_timeout_s
+            connection.parser.fail("stalled", f"Nothing came for {limit_s:g} s (idle_timeout).")
+            connection.end()

@@ -1,0 +1,182 @@
+"""Expands workloads into the plan's cells, and reads the datasets and traces that they name."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from itertools import product
+from pathlib import Path
+from typing import Any, TypeVar
+
+from anvil import datasets
+from anvil.decide import wording
+from anvil.errors import BadInput
+from anvil.formats.plan import Arrivals, Cell, Dataset, Slo, Trace
+from anvil.spec.document import missing_file
+from anvil.spec.inherit import Sources
+from anvil.spec.workload import MAX_REQUESTS, WorkloadTable, conflicts
+
+T = TypeVar("T")
+
+MAX_CELLS = 10_000
+_WARM_POOL = 16
+_SUSTAINED_POOL = 256
+_FOLLOW_UP_TOKENS = 32  # a follow-up question, in its chat template
+_COPIED = {
+    *("endpoint", "output_tokens", "fixed_length", "canary", "exact_words", "turns", "repeats"),
+    *("max_error_rate", "max_miss_rate", "gated"),
+}
+
+
+class Workloads:
+    def __init__(self, tables: Mapping[str, WorkloadTable], sources: Sources) -> None:
+        self.cells: list[Cell] = []
+        self.inputs: set[str] = set()
+        self.notes: list[str] = []
+        self.tokens_needed: dict[tuple[str, ...], int] = {}  # by the key to blame
+        self._sources = sources
+        for name, table in sorted(tables.items()):
+            for key, message in conflicts(table):
+                raise self._error(name, key, message)
+            self._expand(name, table)
+        self.notes += [
+            f"{cell.id} has {cell.requests} requests, too few to reach its concurrency."
+            for cell in self.cells
+            if cell.requests and cell.requests < (cell.concurrency or 0)
+        ][:3]
+
+    def _error(self, name: str, key: str, message: str) -> BadInput:
+        return self._sources.campaign.document.error(("workloads", name, key), message)
+
+    def _read(self, name: str, key: str, written: str, read: Callable[[Path], T]) -> tuple[str, T]:
+        place = self._sources.locate(written, ".")
+        path = self._sources.root / place
+        if not os.path.exists(path):
+            raise self._error(name, key, missing_file(path))
+        self.inputs.add(place)
+        return place, read(path)
+
+    def _dataset(self, name: str, table: WorkloadTable, written: str) -> tuple[Dataset, int]:
+        column = table.dataset_column
+        place, found = self._read(
+            name, "dataset", written, lambda p: datasets.read_dataset(p, column)
+        )
+        contents = [message.get("content") for sample in found.samples for message in sample]
+        parts = (part for content in contents if isinstance(content, list) for part in content)
+        if table.endpoint == "completions" and any(part.get("type") != "text" for part in parts):
+            raise self._error(
+                name, "endpoint", f"{place} has images, which need the chat endpoint."
+            )
+        self.inputs.update(self._sources.locate(i, os.path.dirname(place)) for i in found.images)
+        self.notes += found.notes
+        return Dataset(path=place, column=column), min(len(found.samples), MAX_REQUESTS)
+
+    def _trace(
+        self, name: str, table: WorkloadTable, written: str
+    ) -> tuple[str, list[datasets.TraceEntry]]:
+        place, found = self._read(
+            name, "trace", written, lambda p: datasets.read_trace(p, table.trace_unit)
+        )
+        entries = found.entries[: table.requests or MAX_REQUESTS]
+        self.notes += found.notes
+        self.notes.append(
+            f"{place}: {wording.count(len(entries), 'request')} over {entries[-1].at_s:,.1f} s."
+        )
+        return place, entries
+
+    def _expand(self, name: str, table: WorkloadTable) -> None:
+        contexts: list[Any] = [None] if table.dataset or table.trace else table.context or [1024]
+        loads: list[Any] = table.trace_speed or table.rate or table.concurrency or [1]
+        shares: list[Any] = table.shared_prefix or [None]
+        reused = table.pool or table.duration or table.dataset or table.trace or table.turns > 1
+        usual = "warm" if table.shared_prefix else "as-is" if reused else "cold"
+        axes = (contexts, loads, table.cache or [usual], shares, table.reasoning_effort)
+        if (total := len(self.cells) + math.prod(map(len, axes))) > MAX_CELLS:
+            message = (
+                f"This brings the campaign to {total:,} cells, over the limit of {MAX_CELLS:,}."
+            )
+            raise self._sources.campaign.document.error(("workloads", name), message)
+
+        dataset, rows = self._dataset(name, table, table.dataset) if table.dataset else (None, 0)
+        trace_path, entries = self._trace(name, table, table.trace) if table.trace else ("", [])
+        if not (dataset or entries):
+            turns = table.turns * table.output_tokens + (table.turns - 1) * _FOLLOW_UP_TOKENS
+            self.tokens_needed["workloads", name, "context"] = max(contexts) + turns
+        made = {}
+        for context, load, cache, share, effort in product(*axes):
+            if share == 0:  # nothing is shared, so there is nothing to prime
+                cache, share = "as-is" if cache == "as-is" else "cold", None
+            pace = self._pace(table, load, trace_path)
+            requests = (
+                None
+                if table.duration
+                else table.requests or rows or max(12, pace.get("concurrency", 0))
+            )
+            if entries:
+                due = [e for e in entries if e.at_s / load < (table.duration or math.inf)]
+                requests, at = len(due), ("workloads", name, "trace")
+                longest = max(
+                    (e.prompt_tokens or 0) + (e.output_tokens or table.output_tokens) for e in due
+                )
+                self.tokens_needed[at] = max(self.tokens_needed.get(at, 0), longest)
+            source = f"ctx{context}" if context else "dataset" if dataset else "trace"
+            state = cache + (f"-shared{share * 100:.10g}" if share else "")
+            state += "" if effort == "default" else f"/{effort}"
+            label = f"{'x' if entries else 'r' if table.rate else 'c'}{load:.10g}"
+            cell = Cell(
+                id=f"{name}/{source}/{label}/{state}",
+                workload=name,
+                sweep=f"{name}/{source}/{state}",
+                context=context,
+                dataset=dataset,
+                **pace,
+                cache=cache,
+                shared_prefix=share,
+                pool=None
+                if share
+                else _pool(table, cache, pace.get("concurrency", 0), requests, rows),
+                reasoning_effort=effort,
+                requests=requests,
+                duration_s=None if entries else table.duration,
+                think_time_s=table.think_time or 0,
+                slo=_slo(table),
+                **table.model_dump(include=_COPIED),
+            )
+            made[cell.id] = cell
+        self.cells += made.values()
+
+    @staticmethod
+    def _pace(table: WorkloadTable, load: float, trace_path: str) -> dict[str, Any]:
+        if trace_path:
+            block = table.trace_block_tokens or 512
+            return {
+                "trace": Trace(
+                    path=trace_path, unit=table.trace_unit, speed=load, block_tokens=block
+                )
+            }
+        if not table.rate:
+            return {"concurrency": load}
+        kind = table.arrivals or ("bursty" if table.burstiness else "poisson")
+        shape = table.burstiness or (0.25 if kind == "bursty" else None)
+        return {"arrivals": Arrivals(rate=load, kind=kind, burstiness=shape)}
+
+
+def _pool(
+    table: WorkloadTable, cache: str, streams: int, requests: int | None, rows: int
+) -> int | None:
+    if cache == "warm":
+        size = table.pool or max(_WARM_POOL, streams)
+    elif cache == "as-is" and (table.pool or (table.duration and not (rows or table.trace))):
+        size = table.pool or _SUSTAINED_POOL
+    else:
+        return None
+    return min(size, requests or size, rows or size)
+
+
+def _slo(table: WorkloadTable) -> Slo | None:
+    if table.slo is None:
+        return None
+    targets = table.slo.model_dump(exclude={"attainment"}, exclude_none=True)
+    return Slo(
+        targets_ms={key.removesuffix("_ms"): value for key, value in targets.items()},
+        attainment=table.slo.attainment,
+    )
