@@ -1,5 +1,6 @@
 """The `anvil` command. Each subcommand is a file here, and imports what it needs as it runs."""
 
+import gc
 import sys
 import traceback
 from contextlib import suppress
@@ -42,7 +43,14 @@ def _fail(message: str, status: int, shown: bool = False) -> NoReturn:
     sys.exit(status)
 
 
+def _start_quickly() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    # httpx would load its own command line too, and carries on where it cannot.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+
 def main() -> NoReturn:
+    _start_quickly()
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")

@@ -9,6 +9,9 @@ from anvil.formats.journal import Git
 
 def describe(root: Path, sources: Sequence[str], pins: Sequence[str]) -> Git | None:
     """None outside a git checkout, or where git cannot tell. Names are relative to `root`."""
+    folder = root.resolve()
+    if not any((above / ".git").exists() for above in (folder, *folder.parents)):
+        return None  # without loading GitPython, which is slow
     try:
         import git  # raises ImportError too where no git program is installed
     except ImportError:

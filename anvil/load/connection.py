@@ -1,4 +1,8 @@
-"""One request on one connection. The read callback only stamps and stores bytes."""
+"""One request on one connection.
+
+Where the client does the stamping, the read callback only stamps and stores bytes. Where the
+kernel does, parsing delays no stamp, and each read is parsed at once.
+"""
 
 import asyncio
 from collections import deque
@@ -23,11 +27,13 @@ class Connection(asyncio.Protocol):
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.scheduled_ns = self.sent_ns = self.closed_ns = 0
         self.closed_cleanly = True
+        self.exact = True  # every read has its time of arrival from the kernel
         self.unparsed_bytes = 0
         self._origin_ns = origin_ns
         self._wants_parsing = wants_parsing
         self._reads: deque[tuple[int, bytes]] = deque()
         self._transport: asyncio.Transport | None = None
+        self._latest_ns = 0
         self._paused = False
         # With no other callback, this finds the end of the reply without leaving C.
         self._framing = httptools.HttpResponseParser(self)
@@ -36,12 +42,25 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def send(self, request: bytes) -> None:
-        self.sent_ns = perf_counter_ns() - self._origin_ns
+        self._latest_ns = perf_counter_ns()
+        self.sent_ns = self._latest_ns - self._origin_ns
         if self._transport is not None:
             self._transport.write(request)
 
+    def arrived(self, data: bytes, at_ns: int) -> None:
+        """A read that was stamped elsewhere."""
+        parser, was_over = self.parser, self.parser.over
+        if at_ns > self._latest_ns:  # stamps from two clocks must not run backwards
+            self._latest_ns = at_ns
+        parser.feed(data, self._latest_ns - self._origin_ns)
+        # After [DONE] the server gets one more write, so that it does not see us hang up on it.
+        if parser.over and (was_over or not parser.awaits_last_chunk):
+            self.end(self._latest_ns)
+
     def data_received(self, data: bytes) -> None:
-        self._reads.append((perf_counter_ns(), data))
+        self.exact = False
+        self._latest_ns = perf_counter_ns()
+        self._reads.append((self._latest_ns, data))
         self.unparsed_bytes += len(data)
         try:
             self._framing.feed_data(data)
@@ -62,16 +81,16 @@ class Connection(asyncio.Protocol):
             self.closed_cleanly = exc is None
         self.end()
 
-    def end(self) -> None:
+    def end(self, at_ns: int = 0) -> None:
         if not self.ended.done():
-            self.closed_ns = perf_counter_ns() - self._origin_ns
+            self.closed_ns = (at_ns or perf_counter_ns()) - self._origin_ns
             self.ended.set_result(None)
         if self._transport is not None:
             transport, self._transport = self._transport, None
             transport.abort()
 
     def quiet_for_ns(self, now_ns: int) -> int:
-        return now_ns - self._reads[-1][0] if self._reads else 0
+        return now_ns - self._latest_ns if self._reads or self.parser.over else 0
 
     def parse_some(self) -> bool:
         """Parse a few stored reads. True when none is left."""

@@ -22,16 +22,21 @@ class EventParser:
         self._after_cr = False
         self._first = True
 
+    @property
+    def is_idle(self) -> bool:
+        """Nothing of an event has been read."""
+        return not (self._size or self._after_cr or self._first)
+
     def feed(self, piece: bytes) -> list[tuple[bytes, bytes]]:
         """The (name, data) of each event that this piece completes."""
         if (
-            not (self._size or self._after_cr or self._first)
+            self.is_idle
             and piece.startswith(b"data: ")
             and piece.find(b"\n") == len(piece) - 2
             and piece[-1] == 10
             and len(piece) <= MAX_EVENT_BYTES
             and b"\r" not in piece
-        ):  # one whole event: nearly every read of a real stream
+        ):  # one whole event
             return [(b"", piece[6:-2])]
         if not piece:
             return []

@@ -1,7 +1,8 @@
 """The open requests of one timed loop: connecting, parsing between reads, and noticing stalls.
 
 Nothing slow runs between a byte's arrival and its stamp. Connections open before the clock
-starts, and replies are parsed in slices of a quarter of a millisecond.
+starts, and replies that the kernel does not stamp are parsed in slices of a quarter of a
+millisecond.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ from time import perf_counter_ns
 import attrs
 
 from anvil.formats.records import CLIENT_ERROR
+from anvil.load import stamped
 from anvil.load.connection import Connection
 from anvil.load.endpoint import Endpoint
 from anvil.load.lag import LagMonitor
@@ -62,6 +64,7 @@ class Exchanges:
         self._queue: dict[Connection, int] = {}  # to be parsed, with the bytes that each brought
         self._queued_bytes = 0
         self._work = asyncio.Event()
+        self._reader = stamped.Reader() if stamped.available() else None
 
     def now(self) -> int:
         return perf_counter_ns() - self._origin_ns
@@ -73,12 +76,15 @@ class Exchanges:
         self._open[connection] = outgoing.index
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
-                await self._loop.create_connection(
-                    lambda: connection,
-                    *endpoint.address,
-                    ssl=endpoint.tls,
-                    server_hostname=endpoint.parts.hostname if endpoint.tls else None,
-                )
+                if self._reader and not endpoint.tls:
+                    await self._reader.connect(connection, endpoint.address)
+                else:
+                    await self._loop.create_connection(
+                        lambda: connection,
+                        *endpoint.address,
+                        ssl=endpoint.tls,
+                        server_hostname=endpoint.parts.hostname if endpoint.tls else None,
+                    )
         except OSError as error:
             kind = CLIENT_ERROR if error.errno in _OUR_ERRORS else "connection_failed"
             connection.parser.fail(kind, f"Could not connect: {str(error) or 'timed out'}")
@@ -102,6 +108,8 @@ class Exchanges:
             self._lag.stop()
             for connection in self._open:
                 connection.end()
+            if self._reader:
+                self._reader.close()
 
     def _enqueue(self, connection: Connection) -> None:
         self._queued_bytes += connection.unparsed_bytes - self._queue.get(connection, 0)
@@ -132,7 +140,10 @@ class Exchanges:
         if reply.chunks_ns:
             first, end = reply.chunks_ns[0], max(reply.chunks_ns[-1], reply.finish_ns or 0)
             longest = self._lag.longest
-            lags = longest(sent, first, first), longest(sent, end, end), longest(sent, first, end)
+            # Chunks that lay unread together share the stamp of the last. One alone has its own.
+            alone = connection.exact and reply.chunks_ns[1:2] > [first]
+            first_lag = 0 if alone else longest(sent, first, first)
+            lags = first_lag, longest(sent, end, end), longest(sent, first, end)
         self._on_exchange(
             Exchange(index, reply, connection.scheduled_ns, sent, connection.closed_ns, *lags)
         )

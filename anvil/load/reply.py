@@ -5,6 +5,7 @@ A reply succeeds only if it ends with a normal finish reason, holds no error, an
 """
 
 import json
+import re
 from typing import Any
 
 import attrs
@@ -18,6 +19,9 @@ MAX_TEXT_BYTES = 64 * 1024 * 1024
 _MAX_HEAD_BYTES = 256 * 1024
 _EXCERPT_BYTES = 40_000
 _MESSAGE_LENGTH = 600
+# A read that is one HTTP chunk holding one event, as nearly every read of a real stream is.
+_ONE_EVENT = re.compile(rb"([0-9a-f]{1,4})\r\ndata: (.+)\n\n\r\n").fullmatch
+_EVENT_FRAME = len(b"data: \n\n")
 
 
 class _Function(msgspec.Struct, gc=False):
@@ -112,6 +116,7 @@ class ReplyParser:
 
     def __init__(self, max_tokens: int) -> None:
         self.over = False
+        self.awaits_last_chunk = False  # it has said [DONE], and the HTTP message has yet to end
         self.last_event_ns: int | None = None
         self._reply = Reply()
         self._http = httptools.HttpResponseParser(self)
@@ -119,6 +124,7 @@ class ReplyParser:
         self._now = 0
         self._head_bytes = 0
         self._framed = False
+        self._between_chunks = False
         self._body_start = b""
         self._content: list[str] = []
         self._reasoning: list[str] = []
@@ -132,12 +138,20 @@ class ReplyParser:
         if self.over:
             return
         self._now = at_ns
+        if self._between_chunks and (whole := _ONE_EVENT(data)):
+            size, event = whole.groups()
+            if int(size, 16) == len(event) + _EVENT_FRAME and 13 not in event:
+                self._on_data(event)  # both parsers would end in the state that they are in
+                return
+        self._between_chunks = False
         try:
             self._http.feed_data(data)
         except httptools.HttpParserCallbackError:
             raise  # our own fault, and not to be blamed on the engine
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.fail("malformed_reply", f"The reply is not valid HTTP: {error}")
+        if not (data.endswith(b"\n\n\r\n") and self._events.is_idle and self.last_event_ns):
+            self._between_chunks = False
         if self._reply.status is None:
             self._head_bytes += len(data)
             if self._head_bytes > _MAX_HEAD_BYTES:
@@ -183,7 +197,7 @@ class ReplyParser:
             return Failure("no_output", f"The server counted {counted} tokens and sent none.")
         return None
 
-    # httptools calls the next four.
+    # httptools calls the next five.
 
     def on_header(self, name: bytes, _value: bytes) -> None:
         if name.lower() in (b"content-length", b"transfer-encoding"):
@@ -195,9 +209,13 @@ class ReplyParser:
 
     def on_message_complete(self) -> None:
         if self._reply.status is not None:
-            self.over = True
+            self.over, self.awaits_last_chunk = True, False
+
+    def on_chunk_complete(self) -> None:
+        self._between_chunks = True
 
     def on_body(self, body: bytes) -> None:
+        self._between_chunks = False
         if self.over:
             return
         if self.last_event_ns is None:
@@ -229,7 +247,7 @@ class ReplyParser:
             chunk = _decode(data)
         except (ValueError, RecursionError, msgspec.MsgspecError):
             if data.strip() == b"[DONE]":
-                self.over = True
+                self.over = self.awaits_last_chunk = True
                 return
             try:
                 chunk = _decode_leniently(data)

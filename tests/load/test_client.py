@@ -2,6 +2,9 @@ import socket
 import threading
 import time
 
+import pytest
+
+from anvil.load import stamped
 from anvil.load.client import batch, run_load
 from anvil.load.endpoint import Endpoint, user
 from tests.support.scripted import DONE, HEAD, chunk, event, serving, stream
@@ -9,10 +12,23 @@ from tests.support.scripted import DONE, HEAD, chunk, event, serving, stream
 ANSWER = (event(content="a"), event(content="b"), event("stop"), DONE)
 
 
-def send(url, requests=1, concurrency=1, idle=60, tokens=8, on_each=lambda exchange: None):
+@pytest.fixture(params=["kernel stamps", "own stamps"])
+def reading(request, monkeypatch):
+    if request.param == "own stamps":  # as over TLS, and on macOS
+        monkeypatch.setattr(stamped, "available", lambda: False)
+
+
+def send(
+    url, requests=1, concurrency=1, idle=60, tokens=8, on_each=lambda exchange: None, origin_ns=None
+):
     endpoint, seen = Endpoint(url, "m", idle), []
     load = batch(requests, concurrency, tokens, lambda n: endpoint.encode(user(f"{n}"), tokens, {}))
-    run_load(endpoint, load, lambda exchange: (seen.append(exchange), on_each(exchange)))
+    run_load(
+        endpoint,
+        load,
+        lambda exchange: (seen.append(exchange), on_each(exchange)),
+        origin_ns=origin_ns,
+    )
     return sorted(seen, key=lambda exchange: exchange.index)
 
 
@@ -34,7 +50,7 @@ def test_exactly_the_concurrency_is_in_flight_and_each_answer_meets_its_request(
     assert counts[1] == 4
 
 
-def test_chunks_are_stamped_as_they_arrive_and_never_early():
+def test_chunks_are_stamped_as_they_arrive_and_never_early(reading):
     def script(path, body):
         yield from (HEAD + chunk(event(role="assistant")), 0.2, chunk(ANSWER[0]), 1.0)
         yield b"".join(map(chunk, [*ANSWER[1:], b""]))
@@ -90,7 +106,7 @@ def test_a_server_that_says_done_and_never_closes_is_not_waited_for():
     assert exchange.reply.failure is None
 
 
-def test_an_endless_stream_ends_at_a_limit():
+def test_an_endless_stream_ends_at_a_limit(reading):
     def script(path, body):
         yield HEAD
         yield from [chunk(ANSWER[0]) * 1000] * 10_000
@@ -100,19 +116,78 @@ def test_an_endless_stream_ends_at_a_limit():
     assert [exchange.reply.failure.kind for exchange in seen] == ["reply_too_long"] * 2
 
 
-def test_a_stall_of_the_client_is_recorded_as_its_own_lag():
+@pytest.mark.skipif(not stamped.available(), reason="only Linux stamps what arrives")
+def test_a_chunk_that_arrives_while_the_client_stalls_keeps_its_true_time():
+    stalling, written, resumed = threading.Event(), threading.Event(), threading.Event()
+
+    def script(path, body):
+        if body["messages"][0]["content"] == "0":
+            yield stream(*ANSWER)
+            return
+        stalling.wait(60)
+        yield HEAD + chunk(ANSWER[0])
+        written.set()
+        resumed.wait(60)
+        yield from (0.5, b"".join(map(chunk, [*ANSWER[1:], b""])))
+
+    bounds = []
+
+    def stall(exchange):
+        if exchange.index == 0:
+            stalling.set()
+            written.wait(60)
+            bounds.append(time.perf_counter_ns())
+            time.sleep(0.3)
+            resumed.set()
+
+    origin = time.perf_counter_ns()
+    with serving(script) as url:
+        late = send(url, requests=2, concurrency=2, on_each=stall, origin_ns=origin)[1]
+    assert late.sent_ns < late.reply.chunks_ns[0] <= bounds[0] - origin + 50e6
+
+
+def test_a_request_larger_than_the_sockets_buffers_arrives_whole(reading):
+    def script(path, body):
+        yield stream(event(content=str(len(body["messages"][0]["content"]))), event("stop"), DONE)
+
+    with serving(script) as url:
+        endpoint, seen = Endpoint(url, "m"), []
+        request = endpoint.encode(user("x" * 20_000_000), 8, {})
+        run_load(endpoint, batch(1, 1, 8, lambda _: request), seen.append)
+    assert seen[0].reply.content == "20000000"
+
+
+def test_many_streams_at_once_each_get_their_own_answer(reading):
+    together = threading.Barrier(64, timeout=60)
+
+    def script(path, body):
+        together.wait()
+        yield from (HEAD, 0.01, chunk(event(content=body["messages"][0]["content"])), 0.01)
+        yield b"".join(map(chunk, [*ANSWER[2:], b""]))
+
+    with serving(script) as url:
+        seen = send(url, requests=128, concurrency=64)
+    assert [(e.reply.content, e.reply.failure) for e in seen] == [
+        (f"{n}", None) for n in range(128)
+    ]
+
+
+def test_a_stall_of_the_client_is_recorded_as_its_own_lag(reading):
     stalling = threading.Event()
 
     def script(path, body):
         if body["messages"][0]["content"] == "1":
             stalling.wait(60)
-        yield stream(*ANSWER)
+        yield from (HEAD + chunk(ANSWER[0]), 0.3, b"".join(map(chunk, [*ANSWER[1:], b""])))
 
     def stall(exchange):
         if exchange.index == 0:
             stalling.set()
-            time.sleep(0.3)
+            time.sleep(1)
 
     with serving(script) as url:
         late = send(url, requests=2, concurrency=2, on_each=stall)[1]
-    assert 0.25e9 < late.first_lag_ns <= late.reply.chunks_ns[0] - late.sent_ns
+    first_ns = late.reply.chunks_ns[0] - late.sent_ns
+    assert late.first_lag_ns <= first_ns
+    assert late.first_lag_ns > 0.25e9 or late.reply.chunks_ns[1] > late.reply.chunks_ns[0]
+    assert late.max_lag_ns > 0.25e9

@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import attrs
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from anvil.load.events import EventParser
@@ -68,6 +68,20 @@ def test_bytes_split_anywhere_give_the_same_reply(name, cuts):
     assert len(split.chunks_ns) == len(whole.chunks_ns)
     times = {"chunks_ns": [], "visible_ns": None, "finish_ns": None}
     assert attrs.evolve(split, **times) == attrs.evolve(whole, **times)
+
+
+_BODIES = [*HELLO, event("stop"), DONE, b"data: {", b"}\n\n", b"event: error\n", b"data: {}\r\n\n"]
+_BODIES += [chunk(HELLO[0]), HELLO[0] + b"\r\n", HELLO[0] + HELLO[1]]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(_BODIES), max_size=6), st.booleans())
+def test_reads_that_are_whole_chunks_give_what_one_read_gives(bodies, cut_inside):
+    reads = [HEAD, chunk(HELLO[0]), *map(chunk, bodies), chunk(event("stop")), chunk(b"")]
+    if cut_inside:  # what follows the size may itself look like a whole chunk
+        reads = [part for read in reads for part in read.partition(b"\r\n")]
+    whole, split = parse(b"".join(reads)), parse(*reads)
+    assert (split.content, split.failure) == (whole.content, whole.failure)
 
 
 @given(
