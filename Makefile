@@ -16,7 +16,7 @@ test: $(VENV)/.test
 	$(BIN)/pytest -q -n 3 -m "not real"
 
 test-real: $(VENV)/.test
-	$(BIN)/pytest -m real
+	$(BIN)/pytest -q -n 3 -m real
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -32,6 +32,12 @@ def find_secret(text: str) -> int | None:
     return match.start() if match else None
 
 
+def is_secret(variable: str, value: str) -> bool:
+    """By its name or its look. A proxy's or database's address is a setting, password and all."""
+    look = _LOOK.search(value)
+    return is_secret_variable(variable) or bool(look and not value[: look.start()].endswith("://"))
+
+
 class Redactor:
     """Replaces known secrets, things that look like secrets, and local folders."""
 

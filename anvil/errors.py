@@ -29,7 +29,7 @@ class Unfinished(AnvilError):
 
 
 class NotRestored(AnvilError):
-    """Something that anvil started is still on the host."""
+    """The host is not as anvil found it."""
 
     exit_code = 4
 

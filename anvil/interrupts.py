@@ -12,21 +12,28 @@ from types import FrameType
 
 _requested = False
 _waiting = False
+_shielded = False
+_expired = False
 
 
 def requested() -> bool:
-    return _requested
+    return _requested and not _shielded
+
+
+def expired() -> bool:
+    """Whether it was the deadline that interrupted."""
+    return _expired
 
 
 def check() -> None:
-    if _requested:
+    if requested():
         raise KeyboardInterrupt
 
 
 def _on_signal(_number: int, _frame: FrameType | None) -> None:
     global _requested, _waiting
     _requested = True
-    if _waiting:
+    if _waiting and not _shielded:
         _waiting = False
         raise KeyboardInterrupt
 
@@ -35,9 +42,12 @@ def _on_signal(_number: int, _frame: FrameType | None) -> None:
 def deferred() -> Iterator[None]:
     global _requested
     if threading.current_thread() is not threading.main_thread():
-        yield
+        try:
+            yield
+        finally:
+            _requested = _requested and not _expired
         return
-    numbers = [signal.SIGINT, signal.SIGTERM]
+    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup asks us to carry on
         numbers.append(signal.SIGHUP)
     before = {number: signal.signal(number, _on_signal) for number in numbers}
@@ -62,3 +72,39 @@ def waiting() -> Iterator[None]:
         yield
     finally:
         _waiting = before
+
+
+@contextmanager
+def shielded() -> Iterator[None]:
+    """Mark work that nothing may interrupt: putting the host back."""
+    global _shielded
+    before, _shielded = _shielded, True
+    try:
+        yield
+    finally:
+        _shielded = before
+
+
+@contextmanager
+def expiring(seconds: float | None) -> Iterator[None]:
+    """Inside `deferred()`: interrupt the work after this long."""
+    global _expired
+    _expired = False
+    if seconds is None:
+        yield
+        return
+
+    def expire() -> None:
+        global _expired, _requested
+        _expired, _requested = not _requested, True
+        if worker is threading.main_thread() and worker.ident:
+            signal.pthread_kill(worker.ident, signal.SIGTERM)  # to break off a blocking call
+
+    worker = threading.current_thread()
+    timer = threading.Timer(seconds, expire)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()

@@ -1,10 +1,13 @@
 import fcntl
 import os
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.lab import Lab, Sims
+from anvil.lab.lock import Lock, lock_path
+from tests.support.lab import Lab, Sims, wait_for
+from tests.support.live import Live
 
 settings.register_profile(
     "seeded",
@@ -21,11 +24,27 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
+@pytest.fixture(autouse=True)
+def own_lock(tmp_path, monkeypatch):
+    """Each test is a host of its own, and none touches this machine's lock."""
+    monkeypatch.setenv("ANVIL_LOCK", str(tmp_path.with_suffix(".lock")))
+
+
 @pytest.fixture
 def lab(tmp_path):
     lab = Lab(tmp_path)
     yield lab
     lab.close()
+
+
+@pytest.fixture
+def live(lab):
+    live = Live(lab)
+    yield live
+    lab.close()
+    with closing(Lock(lock_path(None))) as lock:
+        wait_for(lock.try_to_take, "any guardian to finish")
+    live.close()
 
 
 @pytest.fixture
@@ -58,7 +77,7 @@ def finished(tmp_path_factory):
             limitations=["Short prompts only."],
             blocks=4,
         )
-        return lab.run()
+        return lab.run(env={"ANVIL_LOCK": str(lab.folder / "host.lock")})
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from anvil import __version__
-from anvil.cli import decide, demo, freeze, run, sim, verify
+from anvil.cli import decide, demo, freeze, restore, run, sim, status, verify
 from anvil.cli.output import print_json
 from anvil.errors import AnvilError, Unfinished
 
@@ -17,7 +17,16 @@ INTERRUPTED = 130
 
 
 @click.group(
-    commands=[demo.demo, freeze.freeze, run.run, decide.decide, verify.verify, sim.sim],
+    commands=[
+        demo.demo,
+        freeze.freeze,
+        run.run,
+        decide.decide,
+        verify.verify,
+        status.status,
+        restore.restore,
+        sim.sim,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 done, whatever the verdict; 1 a check said no; 2 bad input; "
     "3 could not finish; 4 the host is not restored; 130 interrupted.",
@@ -31,16 +40,16 @@ def anvil() -> None:
     """
 
 
-def _fail(message: str, status: int, shown: bool = False) -> NoReturn:
+def _fail(message: str, code: int, shown: bool = False) -> NoReturn:
     from anvil.report.console import printable
 
     with suppress(OSError):
         if not shown:
-            label = "" if status == INTERRUPTED else "Error: "
+            label = "" if code == INTERRUPTED else "Error: "
             print(label + printable(message), file=sys.stderr, flush=True)
         if "--json" in sys.argv[1:]:
-            print_json({"error": message, "exit_code": status})
-    sys.exit(status)
+            print_json({"error": message, "exit_code": code})
+    sys.exit(code)
 
 
 def _start_quickly() -> None:

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import click
 
-from anvil.cli.output import check_option, command_for, json_option, show_decision
+from anvil.cli.output import check_option, json_option, show_decision
 from anvil.errors import Unfinished
+from anvil.typed import command_for
 
 
 @click.command(short_help="Print a bundle's decision, gate by gate.")

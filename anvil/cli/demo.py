@@ -2,8 +2,9 @@ from pathlib import Path
 
 import click
 
-from anvil.cli.output import command_for, evidence_option, json_option, run_status, show_decision
+from anvil.cli.output import evidence_option, json_option, run_status, show_decision
 from anvil.cli.run import carry_out
+from anvil.typed import command_for
 
 
 @click.command(short_help="Run a real campaign on this machine's CPU.")
@@ -40,4 +41,4 @@ def demo(simulated: bool, evidence: Path, as_json: bool) -> int:
         ):
             console.print(plain(f"  # {comment}", "dim"), soft_wrap=True)
             console.print(plain(f"  {command}"), soft_wrap=True)
-    return run_status(summary, check=False)
+    return run_status(summary, bundle, check=False)

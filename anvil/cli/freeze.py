@@ -2,7 +2,8 @@ from pathlib import Path
 
 import click
 
-from anvil.cli.output import command_for, evidence_option, json_option, print_json
+from anvil.cli.output import evidence_option, json_option, print_json
+from anvil.typed import command_for
 
 
 @click.command(short_help="Validate a campaign and make its bundle.")

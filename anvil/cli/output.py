@@ -1,9 +1,6 @@
 """Options and output that several commands share."""
 
 import json
-import shlex
-import shutil
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,20 +22,22 @@ evidence_option = click.option(
     metavar="DIR",
     help="The folder that holds bundles.",
 )
+source_option = click.option(
+    "--source",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where the campaign's folder is now, if it has moved since freezing.",
+)
+lock_option = click.option(
+    "--lock",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="The host's lock. Default: ANVIL_LOCK, or /var/tmp/anvil.lock.",
+)
 
 
 def print_json(value: Mapping[str, object]) -> None:
     print(json.dumps(value, indent=2), flush=True)
-
-
-def command_for(verb: str, path: Path) -> str:
-    """A command that works if it is pasted, even where anvil is not on PATH."""
-    program, ours = "anvil", Path(sys.executable).with_name("anvil")
-    found = shutil.which(program)
-    if ours.exists() and not (found and ours.samefile(found)):
-        below = Path.cwd() in ours.parent.parents
-        program = str(ours.relative_to(Path.cwd()) if below else ours)
-    return shlex.join([program, verb, str(path)])
 
 
 def show_decision(
@@ -65,10 +64,10 @@ def show_decision(
     console.print(plain(f"Bundle: {bundle}"), soft_wrap=True)
 
 
-def run_status(summary: "Summary", check: bool) -> int:
-    from anvil.decide.gates import RESTORATION
+def run_status(summary: "Summary", bundle: Path, check: bool) -> int:
     from anvil.errors import NotRestored
+    from anvil.evidence.bundle import Bundle
 
-    if any(gate.gate == RESTORATION and gate.status == "fail" for gate in summary.gates):
+    if Bundle(bundle).debts():
         return NotRestored.exit_code
     return int(check and summary.decision.verdict != "promote")

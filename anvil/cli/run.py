@@ -5,12 +5,14 @@ import click
 
 from anvil.cli.output import (
     check_option,
-    command_for,
     evidence_option,
     json_option,
+    lock_option,
     run_status,
     show_decision,
+    source_option,
 )
+from anvil.typed import command_for
 
 if TYPE_CHECKING:
     from anvil.execute.attempts import Job
@@ -21,12 +23,8 @@ if TYPE_CHECKING:
 @click.argument("target", metavar="CAMPAIGN|BUNDLE", type=click.Path(path_type=Path))
 @evidence_option
 @click.option("--again", is_flag=True, help="Start a new attempt, which lists the earlier ones.")
-@click.option(
-    "--source",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Where the campaign's folder is now, if it has moved since freezing.",
-)
+@source_option
+@lock_option
 @click.option(
     "--workers",
     type=click.IntRange(1, 256),
@@ -40,11 +38,12 @@ def run(
     evidence: Path,
     again: bool,
     source: Path | None,
+    lock: Path | None,
     workers: int | None,
     check: bool,
     as_json: bool,
 ) -> int:
-    """Freeze if need be, run every block, stop all that was started, and decide.
+    """Freeze if need be, run every block, restore the host, and decide.
 
     An unfinished bundle is resumed. A finished one prints its decision.
 
@@ -64,12 +63,13 @@ def run(
         job = attempts.freeze(target, evidence)
     if source:
         job = attempts.from_source(job, source)
-    summary, bundle = carry_out(attrs.evolve(job, workers=workers), again)
+    summary, bundle = carry_out(attrs.evolve(job, workers=workers, lock=lock), again)
     show_decision(summary, bundle, as_json)
-    return run_status(summary, check)
+    return run_status(summary, bundle, check)
 
 
 def carry_out(job: "Job", again: bool = False) -> tuple["Summary", Path]:
+    from anvil.errors import Unfinished
     from anvil.execute import run as executor
     from anvil.formats.journal import PartOpened
     from anvil.report.progress import display
@@ -86,7 +86,7 @@ def carry_out(job: "Job", again: bool = False) -> tuple["Summary", Path]:
             shown.say(f"Running {bundle.path}")
         try:
             return executor.run(job, shown), bundle.path
-        except (KeyboardInterrupt, OSError):
+        except (KeyboardInterrupt, OSError, Unfinished):
             if bundle.all(PartOpened) and not bundle.seal:
                 shown.say(f"What was done is kept. To resume: {command_for('run', bundle.path)}")
             raise

@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from typing import Any
 
@@ -81,4 +82,6 @@ def sim(
             print_json({"url": url, "simulated": True})
 
     api_key = os.environ[api_key_env] if api_key_env else None
+    # The first process of a container gets no signal that it has not asked for.
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     serve(Settings(api_key=api_key, faults=frozenset(faults), **rest), "127.0.0.1", port, announce)

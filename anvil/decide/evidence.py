@@ -41,7 +41,6 @@ class SuiteRun:
 @attrs.frozen(kw_only=True)
 class Launch:
     arm: str
-    marker: str
     ready: journal.Ready | None = None
     warm_up: journal.WarmedUp | None = None
     primed: tuple[journal.Primed, ...] = ()
@@ -57,6 +56,8 @@ class Part:
     run: int
     sha256: str
     host: journal.Host | None
+    taken: str | None = None
+    seconds: float = 0
     launches: dict[str, Launch]
     sized: tuple[journal.Sized, ...] = ()
     outcome: Literal["finished", "faulted", "interrupted"]
@@ -73,7 +74,8 @@ class Evidence:
     created: journal.Created
     parts: tuple[Part, ...]
     dropped: dict[str, journal.Dropped] = attrs.Factory(dict)
-    restored: journal.Restored | None = None  # only one that follows every part
+    taken: tuple[journal.HostTaken, ...] = ()
+    restored: tuple[journal.Restored, ...] = ()
 
     def counted(self) -> dict[int, Part]:
         """For each block, the earliest run that finished. Its figures are the block's figures."""

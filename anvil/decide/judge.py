@@ -11,6 +11,7 @@ from anvil.decide.gates import GATES, HEALTH, PROMOTION, RESTORATION
 from anvil.decide.gates.base import Outcome, Trial
 from anvil.decide.health import health, own_faults
 from anvil.decide.intervals import EARLY_ALPHA
+from anvil.decide.restoration import restoration
 from anvil.decide.results import Results
 from anvil.decide.trial import alpha_of, arms_read, try_gate
 from anvil.formats.journal import Verdict
@@ -63,16 +64,6 @@ def _candidate_gates(results: Results, name: str, findings: list[Finding]) -> di
     return outcomes
 
 
-def _restoration(results: Results) -> Outcome:
-    restored = results.evidence.restored
-    if restored is None:
-        return Outcome("inconclusive", "Nothing records that the host was checked afterwards.")
-    if restored.survivors:
-        ids = wording.some([str(pid) for pid in restored.survivors], 20)
-        return Outcome("fail", f"Processes that anvil started are still running: {ids}.")
-    return Outcome("pass", "Everything that anvil started is gone.")
-
-
 def _promotion(results: Results, name: str, outcomes: dict[str, Outcome], host: Outcome) -> Outcome:
     plan = results.plan
     if failed := [key for key, outcome in outcomes.items() if outcome.status == "fail"]:
@@ -90,12 +81,12 @@ def _promotion(results: Results, name: str, outcomes: dict[str, Outcome], host: 
 
 
 def judge(results: Results) -> Judgement:
-    plan, findings, restoration = results.plan, find_all(results), _restoration(results)
+    plan, findings, host = results.plan, find_all(results), restoration(results.evidence)
     gates: dict[str, dict[str, Outcome]] = {}
     verdicts: dict[str, Verdict] = {}
     for name in plan.candidates:
         outcomes = gates[name] = _candidate_gates(results, name, findings)
-        outcomes[PROMOTION] = _promotion(results, name, outcomes, restoration)
+        outcomes[PROMOTION] = _promotion(results, name, outcomes, host)
         status = outcomes[PROMOTION].status
         verdicts[name] = "promote" if status == "pass" else "reject" if status == "fail" else status
 
@@ -111,7 +102,7 @@ def judge(results: Results) -> Judgement:
     all_rejected = set(verdicts.values()) == {"reject"}
     return Judgement(
         findings=findings,
-        restoration=restoration,
+        restoration=host,
         gates=gates,
         verdicts=verdicts,
         verdict="promote" if winner else "reject" if all_rejected else "inconclusive",

@@ -70,6 +70,7 @@ def _samples(
             slo=cell.slo,
             totals=treatment.counter_totals(run),
             peaks=treatment.counter_peaks(run),
+            gpus=[run.finished.gpus if run.finished else []],
         )
         measured.append((run, samples))
         if run.finished and cell.slo:

@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from anvil.formats.journal import GpuUse
 from anvil.formats.plan import Slo
 
 Column = NDArray[np.float64]
@@ -64,6 +65,7 @@ class Samples:
     max_load: float = math.nan  # of the sweep that the cell belongs to
     totals: Mapping[str, float] = attrs.Factory(dict)  # how far the engine's counters moved
     peaks: Mapping[str, float] = attrs.Factory(dict)  # the highest reading of its gauges
+    gpus: Sequence[Sequence[GpuUse]] = ()  # for each run
 
     def __len__(self) -> int:
         return len(self.end_ms)
@@ -79,6 +81,7 @@ def pool(runs: Sequence[Samples]) -> Samples:
         attempted=sum(run.attempted for run in runs),
         window_ms=sum(run.window_ms for run in runs),
         max_load=math.nan,
+        gpus=[uses for run in runs for uses in run.gpus],
         totals={name: sum(run.totals[name] for run in runs) for name in first.totals},
         peaks={name: float(np.max([run.peaks[name] for run in runs])) for name in first.peaks},
     )

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from anvil.decide import tables, wording
+from anvil.decide import restoration, tables, wording
 from anvil.decide.evidence import Evidence
 from anvil.decide.findings.base import EFFECTS
 from anvil.decide.findings.provenance import reported, simulated_arms
@@ -74,6 +74,7 @@ def decide(evidence: Evidence) -> summary.Summary:
         limitations=[*(finding.message for finding in judgement.findings), *plan.limitations],
         failures=list(tables.failures(results)),
         faults=list(tables.faults(results)),
+        restoration=list(restoration.rows(evidence)),
         identity=_identity(evidence),
         workload={
             "seed": plan.seed,
@@ -120,7 +121,7 @@ def _identity(evidence: Evidence) -> dict[str, Any]:
     return {
         "source": git.commit if git else None,
         "source_dirty": git.dirty or bool(git.uncommitted) if git else None,
-        "hardware": msgspec.to_builtins(list(hosts)),
+        "hardware": msgspec.json.decode(msgspec.json.encode(list(hosts))),
         "incumbent": evidence.plan.incumbent,
         "arms": {
             name: {
@@ -161,7 +162,9 @@ def _gate_rows(results: Results, judgement: Judgement) -> list[summary.GateRow]:
 def _next_step(results: Results, judgement: Judgement, simulated: bool, executed: bool) -> str:
     plan = results.plan
     if judgement.restoration.status == "fail":
-        return f"Restore the host by hand. {judgement.restoration.reason}"
+        return (
+            f"Put the host right, then check it with anvil restore. {judgement.restoration.reason}"
+        )
     if judgement.winner and simulated:
         return "Run the campaign on real engines: a simulated verdict justifies no change."
     if judgement.winner:

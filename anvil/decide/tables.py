@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any
 
+import msgspec
+
 from anvil.decide import wording
 from anvil.decide.evidence import Scored
 from anvil.decide.intervals import Bounds, gain_bounds, ratio_bounds
@@ -57,7 +59,7 @@ def _known(value: float) -> float | None:
 
 
 def cell_row(row: Row) -> summary.CellRow:
-    tally, cell, samples = row.run.tally, row.cell, row.samples
+    tally, cell, samples, done = row.run.tally, row.cell, row.samples, row.run.finished
     metrics = {name: figure.value for name, figure in row.figures.items()}
     if cell.canary:
         metrics["request_canary_passed"] = tally.canaries_found
@@ -88,6 +90,9 @@ def cell_row(row: Row) -> summary.CellRow:
         input_tokens=None if prompt_tokens is None else int(prompt_tokens),
         output_tokens=int(samples.completion_tokens.sum()),
         counter_deltas={name: _known(delta) for name, delta in samples.totals.items()},
+        router_before=msgspec.to_builtins(done.router_before) if done else None,
+        router_after=msgspec.to_builtins(done.router_after) if done else None,
+        gpus=msgspec.to_builtins(done.gpus) if done else [],
         metrics=metrics,
     )
 

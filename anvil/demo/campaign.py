@@ -26,7 +26,7 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[Path]:
+def alone_in(folder: Path) -> Iterator[Path]:
     """Two demos may start at once."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("w") as lock:
@@ -46,7 +46,7 @@ def _write_campaign(template: str, folder: Path) -> Path:
 def freeze_demo(simulated: bool, evidence: Path, say: Say) -> Demo:
     reason = None
     if not simulated:
-        with _alone_in(cache_folder() / "demo") as folder:
+        with alone_in(cache_folder() / "demo") as folder:
             try:
                 fetch_engine(folder, say)
                 fetch_models(folder, say)
@@ -57,6 +57,6 @@ def freeze_demo(simulated: bool, evidence: Path, say: Say) -> Demo:
                 campaign = _write_campaign("real", folder)
                 return Demo(freeze(campaign, evidence), campaign, None)
     say("SIMULATED: no model runs, and the figures say nothing about any real engine.")
-    with _alone_in(cache_folder() / "demo-simulated") as folder:
+    with alone_in(cache_folder() / "demo-simulated") as folder:
         campaign = _write_campaign("simulated", folder)
         return Demo(freeze(campaign, evidence), campaign, reason)

@@ -42,7 +42,9 @@ def fetch_engine(folder: Path, say: Say) -> None:
     shutil.rmtree(prefix, ignore_errors=True)
     packages = folder / "packages"
     try:
-        asyncio.run(_install(prefix, packages, say))
+        # Apple's builds are not named "cpu". The recipe keeps them off the GPU.
+        spec = f"llama.cpp {BUILD}.*" + ("" if sys.platform == "darwin" else " cpu*")
+        asyncio.run(install_package(spec, prefix, packages, say))
         subprocess.run([server, "--version"], check=True, capture_output=True, timeout=120)
     # rattler's errors have no common base, and any of them means the same to us.
     except Exception as error:
@@ -51,11 +53,9 @@ def fetch_engine(folder: Path, say: Say) -> None:
     shutil.rmtree(packages, ignore_errors=True)
 
 
-async def _install(prefix: Path, packages: Path, say: Say) -> None:
+async def install_package(spec: str, prefix: Path, packages: Path, say: Say) -> None:
     from rattler import Gateway, VirtualPackage, install, solve
 
-    # Apple's builds are not named "cpu". The recipe keeps them off the GPU.
-    spec = f"llama.cpp {BUILD}.*" + ("" if sys.platform == "darwin" else " cpu*")
     async with asyncio.timeout(_SOLVE_TIMEOUT_S):
         records = await solve(
             ["conda-forge"],

@@ -6,9 +6,12 @@ from typing import Any, ClassVar
 
 from anvil.engines.api import Api, pick
 from anvil.formats.journal import Counters, Identity
+from anvil.formats.plan import Model
 from anvil.load.endpoint import Messages, Route, prompt_fields
 
 TOKENIZE_TIMEOUT_S = 120
+# Arguments of a default command, each under the flags by which a recipe would set it instead.
+Defaults = dict[tuple[str, ...], list[str]]
 
 
 def allowed(fields: Mapping[str, Any]) -> Identity:
@@ -20,7 +23,26 @@ def allowed(fields: Mapping[str, Any]) -> Identity:
     }
 
 
+def described(model: Model, name: str, revision: str, context: tuple[str, ...]) -> Defaults:
+    """Passes on what [model] says, by an engine's own flags, so that the record of it is true."""
+    is_path = model.id.startswith(("/", "./", "../"))
+    values = {
+        (name,): model.served_name if model.served_name != model.id else None,
+        (revision,): None if is_path else model.revision,
+        context: model.context_tokens,
+    }
+    return {flags: [flags[0], str(value)] for flags, value in values.items() if value}
+
+
 class Dialect:
+    program: ClassVar[tuple[str, ...]] = ()
+    # In the makers' image: an entry point to use instead of its own, and the first arguments.
+    image_entrypoint: ClassVar[tuple[str, ...] | None] = None
+    image_program: ClassVar[tuple[str, ...]] = ()
+    # Without these, counters or cached-token counts are missing.
+    reporting_flags: ClassVar[tuple[str, ...]] = ()
+    honours_fixed_length: ClassVar[bool] = True
+    metrics_path: ClassVar[str] = "/metrics"
     fixed_length: ClassVar[Mapping[str, Any]] = {"ignore_eos": True}
     # Without the engine's own prefix, so that vLLM behind this kind is read too.
     counter_names: ClassVar[Mapping[str, str]] = {
@@ -38,24 +60,45 @@ class Dialect:
         "requests_deferred": "waiting",
         "kv_cache_usage_perc": "kv_usage",
     }
+    # Signs are looked for in the log, in lower case.
     out_of_memory_signs: ClassVar[tuple[str, ...]] = ("out of memory",)
     port_taken_signs: ClassVar[tuple[str, ...]] = ("address already in use",)
 
-    def default_command(self, flags: Collection[str]) -> list[str] | None:
-        return None
+    def defaults(self, model: Model) -> Defaults:
+        return {("--host",): ["--host", "{host}"], ("--port",): ["--port", "{port}"]}
+
+    def default_arguments(self, model: Model, flags: Collection[str]) -> list[str]:
+        given = {flag.replace("_", "-") for flag in flags}
+        given |= {flag.replace("--no-", "--", 1) for flag in given}
+        wanted = self.defaults(model) | {(flag,): [flag] for flag in self.reporting_flags}
+        return [
+            word
+            for names, words in wanted.items()
+            if given.isdisjoint(name.replace("_", "-") for name in names)
+            for word in words
+        ]
+
+    def default_env(self, model: Model) -> dict[str, str]:
+        return {}
+
+    def health(self, api: Api) -> int | None:
+        return api.status("/health")
 
     def readiness(self, api: Api) -> int | None:
         """200 once the server takes requests; else its status, or None where nothing answers."""
-        status = api.status("/health")
+        status = self.health(api)
         if status is None or status >= 500:
             return status
         # /health is often open to all, and only this shows whether our key is accepted.
         listing = api.status(f"{api.endpoint.base_path}/models")
         return 200 if listing in (404, 405, 501) else listing
 
-    def identity(self, api: Api) -> Identity:
+    def models(self, api: Api) -> list[Any]:
         listed = pick(api.json(f"{api.endpoint.base_path}/models"), "data")
-        entries = listed if isinstance(listed, list) else []
+        return listed if isinstance(listed, list) else []
+
+    def identity(self, api: Api) -> Identity:
+        entries = self.models(api)
         ours = [entry for entry in entries if pick(entry, "id") == api.endpoint.model] or entries
         entry = ours[0] if len(ours) == 1 else None
         return allowed(
@@ -72,17 +115,27 @@ class Dialect:
     def count_tokens(self, api: Api, route: Route, messages: Messages) -> int | None:
         """The prompt's length with the chat template, where a route gives it without inference."""
         body = {"model": api.endpoint.model, **prompt_fields(route, messages)}
-        count = pick(api.json("/tokenize", body, TOKENIZE_TIMEOUT_S), "count")
+        return self._count(api, "/tokenize", body)
+
+    def _count(self, api: Api, path: str, body: Mapping[str, Any]) -> int | None:
+        count = pick(api.json(path, body, TOKENIZE_TIMEOUT_S), "count")
         return count if type(count) is int and 0 < count < 2**40 else None
 
     def counters(self, api: Api) -> Counters:
+        return Counters(**self._scrape(api))
+
+    def _is_repeat(self, line: str) -> bool:
+        """Whether a line of the metrics page says again what another one does."""
+        return False
+
+    def _scrape(self, api: Api) -> dict[str, float]:
         from prometheus_client.parser import text_string_to_metric_families  # slow to import
 
         totals: dict[str, float] = {}
-        for line in (api.text("/metrics") or "").splitlines():
+        for line in (api.text(self.metrics_path) or "").splitlines():
             # A page has hundreds of lines, and only the few that are wanted are worth parsing.
             name = line.partition("{")[0].partition(" ")[0].rpartition(":")[2]
-            if (field := self.counter_names.get(name)) is None:
+            if (field := self.counter_names.get(name)) is None or self._is_repeat(line):
                 continue
             try:
                 (family,) = text_string_to_metric_families(line)
@@ -92,4 +145,4 @@ class Dialect:
             if math.isfinite(value):
                 known = totals.get(field, 0.0)
                 totals[field] = max(known, value) if field == "kv_usage" else known + value
-        return Counters(**totals)
+        return totals

@@ -1,23 +1,24 @@
 """llama.cpp's `llama-server`."""
 
-from collections.abc import Collection
 from typing import ClassVar
 
 from anvil.engines.api import Api, pick
-from anvil.engines.dialect import TOKENIZE_TIMEOUT_S, Dialect, allowed
+from anvil.engines.dialect import TOKENIZE_TIMEOUT_S, Defaults, Dialect, allowed
 from anvil.formats.journal import Identity
+from anvil.formats.plan import Model
 from anvil.load.endpoint import Messages, Route, prompt_fields
 
-_MODEL_FLAGS = {"-m", "--model", "-hf", "-hfr", "--hf-repo", "-mu", "--model-url"}
+_MODEL_FLAGS = ("-m", "--model", "-hf", "-hfr", "--hf-repo", "-mu", "--model-url")
 
 
 class LlamaCpp(Dialect):
+    program: ClassVar = ("llama-server",)
+    reporting_flags: ClassVar = ("--metrics",)
     out_of_memory_signs: ClassVar = ("out of memory", "cudamalloc failed", "failed to allocate")
     port_taken_signs: ClassVar = ("address already in use", "couldn't bind http server socket")
 
-    def default_command(self, flags: Collection[str]) -> list[str]:
-        model = [] if _MODEL_FLAGS.intersection(flags) else ["--model", "{model}"]
-        return ["llama-server", *model, "--host", "{host}", "--port", "{port}", "--metrics"]
+    def defaults(self, model: Model) -> Defaults:
+        return {_MODEL_FLAGS: ["--model", "{model}"], **super().defaults(model)}
 
     def identity(self, api: Api) -> Identity:
         props = api.json("/props")

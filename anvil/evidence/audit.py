@@ -49,6 +49,7 @@ def audit(folder: Path, recompute: bool = True) -> Audit:
         if bundle.seal is None:
             cause = "lost its seal" if listed else "has no seal: the run has not finished"
             result.problems.insert(0, f"{JOURNAL} {cause}.")
+        bundle.acts()
         pins = bundle.pins() | {JOURNAL: files.digest(folder, JOURNAL)}
     except Damaged as error:
         result.problems.append(str(error))

@@ -23,6 +23,7 @@ PLAN = "plan.json"
 JOURNAL = "journal.jsonl"
 SUMMARY = "summary.json"
 SUMS = "SHA256SUMS"
+ACTS = "acts.jsonl"
 LOCAL = "local.json"
 FOLDERS = ("objects", "parts")
 
@@ -169,6 +170,31 @@ class Bundle:
     def append(self, event: journal.Event) -> None:
         self._journal.append(event)
         self.events.append(event)
+
+    def _acts(self) -> Chain:
+        data = files.read(self.path, ACTS) if os.path.lexists(self.path / ACTS) else b""
+        if data and not self.seal:
+            raise Damaged(f"{ACTS} follows a seal that {JOURNAL} does not have.")
+        return read_chain(ACTS, data, self._journal.head, journal.Act, "the seal")
+
+    def acts(self) -> list[journal.Event]:
+        """What was done after the seal."""
+        return self._acts().events
+
+    def act(self, event: journal.Event) -> None:
+        chain = self._acts()
+        if chain.torn:
+            os.truncate(self.path / ACTS, (self.path / ACTS).stat().st_size - len(chain.torn))
+        Journal(self.path / ACTS, chain.head).append(event)
+
+    def debts(self) -> list[journal.HostTaken]:
+        """Each taking of a host that no restoration has yet made good."""
+        paid = {
+            event.marker
+            for event in (*self.events, *self.acts())
+            if isinstance(event, journal.Restored) and (event.passed or event.accepted)
+        }
+        return [taken for taken in self.all(journal.HostTaken) if taken.marker not in paid]
 
     def open_part(self, block: int, run: int) -> Journal:
         self.append(journal.PartOpened(block=block, run=run))

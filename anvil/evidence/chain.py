@@ -20,20 +20,20 @@ class Chain:
     torn: bytes  # an unfinished last line, as a crash can leave
 
 
-def read_chain(name: str, data: bytes, plan_sha256: str, kinds: Any) -> Chain:
+def read_chain(name: str, data: bytes, head: str, kinds: Any, root: str = "plan.json") -> Chain:
     *lines, torn = data.split(b"\n")
     version = _VERSION.search(lines[0]) if lines else None
     if version and version[1].decode() != JOURNAL_VERSION:
         raise BadInput(f"{name} has the unknown version {version[1].decode()}. Upgrade anvil.")
     decoder = msgspec.json.Decoder(kinds)
-    events, head = [], plan_sha256
+    events = []
     for number, line in enumerate(lines, 1):
         try:
             event = decoder.decode(line)
         except (ValueError, RecursionError, msgspec.MsgspecError) as error:
             raise Damaged(f"{name}, line {number}, is not a journal event: {error}.") from None
         if event.prev != head:
-            before = f"line {number - 1}" if number > 1 else "plan.json"
+            before = f"line {number - 1}" if number > 1 else root
             raise Damaged(f"{name}, line {number}, does not follow {before}: one of them changed.")
         events.append(event)
         head = hashlib.sha256(line + b"\n").hexdigest()

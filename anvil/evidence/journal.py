@@ -13,13 +13,11 @@ from anvil.formats.journal import Event
 class Journal:
     def __init__(self, path: Path, head: str) -> None:
         self._path = path
-        self._head = head
+        self.head = head
 
     def line(self, event: Event) -> bytes:
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        return (
-            msgspec.json.encode(msgspec.structs.replace(event, prev=self._head, time=now)) + b"\n"
-        )
+        return msgspec.json.encode(msgspec.structs.replace(event, prev=self.head, time=now)) + b"\n"
 
     def append(self, event: Event) -> None:
         self.append_line(self.line(event))
@@ -36,6 +34,6 @@ class Journal:
                 # On a full disk, half a line would break the chain under the next one.
                 file.truncate(size)
                 raise
-        self._head = files.sha256(line)
+        self.head = files.sha256(line)
         if not size:
             files.sync_folder(self._path.parent)

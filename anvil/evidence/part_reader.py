@@ -3,6 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import TypeVar
 
 from anvil.decide.evidence import CellRun, Launch, Part, SuiteRun
@@ -20,6 +21,14 @@ EventT = TypeVar("EventT", bound=journal.Event)
 
 def _of(events: Sequence[journal.Event], kind: type[EventT]) -> list[EventT]:
     return [event for event in events if isinstance(event, kind)]
+
+
+def _seconds(events: Sequence[journal.Event]) -> float:
+    try:
+        first, last = (datetime.fromisoformat(events[at].time) for at in (0, -1))
+        return (last - first).total_seconds()
+    except (IndexError, ValueError, TypeError):
+        return 0
 
 
 class PartReader:
@@ -69,6 +78,8 @@ class PartReader:
             run=closed.run,
             sha256=closed.sha256,
             host=starts[0].host if starts else None,
+            taken=starts[0].taken if starts else None,
+            seconds=_seconds(events),
             launches=launches,
             sized=tuple(_of(events, journal.Sized)),
             outcome="finished" if finished else "faulted" if faulted else "interrupted",
@@ -85,7 +96,6 @@ class PartReader:
         key = nonces.launch_key(self._bundle.plan_sha256, start, arm)
         launch = Launch(
             arm=arm,
-            marker=started.marker if started else "",
             ready=only(journal.Ready),
             warm_up=only(journal.WarmedUp),
             primed=tuple(_of(events, journal.Primed)),

@@ -49,10 +49,6 @@ class Reader:
         if sorted(part_path(part.block, part.run) for part in closed) != sorted(opened_paths):
             raise Damaged(f"{JOURNAL} does not close each of its parts once.")
 
-        restored = None
-        for event in bundle.events:
-            if isinstance(event, journal.Restored | journal.PartOpened):
-                restored = event if isinstance(event, journal.Restored) else None
         for part in closed:
             if (part.block, part.run) not in self._parts:
                 self._parts[part.block, part.run] = PartReader(bundle, part).read()
@@ -62,5 +58,6 @@ class Reader:
             created=created,
             parts=tuple(part for _, part in sorted(self._parts.items())),
             dropped={event.arm: event for event in bundle.all(journal.Dropped)},
-            restored=restored,
+            taken=tuple(bundle.all(journal.HostTaken)),
+            restored=tuple(bundle.all(journal.Restored)),
         )

@@ -28,6 +28,7 @@ class Job:
     hasher: Hasher = attrs.Factory(Hasher)
     notes: list[str] = attrs.Factory(list)
     workers: int | None = None
+    lock: Path | None = None
 
 
 def _stem(plan: Plan, plan_sha256: str) -> str:

@@ -1,6 +1,8 @@
-"""Runs one block into a part: each arm is launched, measured and stopped in turn."""
+"""Runs one block into a part: each arm is launched, measured and stopped in turn.
 
-import secrets
+A part that ends in an exception is left open, and closed once the host has been restored.
+"""
+
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -14,8 +16,10 @@ from anvil.evidence.bundle import Bundle
 from anvil.evidence.journal import Journal
 from anvil.execute.cell import run_cell
 from anvil.execute.context import LaunchContext
+from anvil.execute.custody import Custody
 from anvil.execute.progress import START, Progress
-from anvil.execute.server import LaunchFault, Server
+from anvil.execute.replica import LaunchFault
+from anvil.execute.server import Server
 from anvil.execute.site import Site
 from anvil.execute.suite import run_suite
 from anvil.execute.warm_up import warm_up
@@ -26,22 +30,15 @@ _SIMULATOR = "anvil-sim"
 
 
 @attrs.define
-class Started:
-    """What a run has started, so that it can make sure at the end that all of it is gone."""
-
-    markers: set[str] = attrs.Factory(set)
-    survivors: set[psutil.Process] = attrs.Factory(set)
-
-
-@attrs.define
 class BlockRunner:
     bundle: Bundle
     site: Site
     progress: Progress
-    started: Started
+    custody: Custody
     block: int
     run: int
     _sized: dict[object, Any] = attrs.Factory(dict)
+    _kept: tuple[str, Server] | None = None  # left up by this arm, for the next to share
 
     def launch_all(self, arms: Sequence[str]) -> None:
         bundle = self.bundle
@@ -50,34 +47,44 @@ class BlockRunner:
             run=self.run,
             origin=bundle.origin,
             follows=bundle.earlier_runs(self.block, self.run),
+            taken=self.custody.marker,
             anvil=__version__,
             host=host.facts(),
         )
         part = bundle.open_part(self.block, self.run)
         try:
             part.append(start)
-            for arm in arms:
+            for arm, following in zip(arms, [*arms[1:], None], strict=True):
                 interrupts.check()
-                fault = self._launch(part, arm, nonces.launch_key(bundle.plan_sha256, start, arm))
+                self.custody.keep_guarded()
+                key = nonces.launch_key(bundle.plan_sha256, start, arm)
+                fault = self._launch(part, arm, key, following)
                 # Without the incumbent or a sound host, the rest of the block would prove nothing.
                 if fault and (fault.blame != "arm" or arm == bundle.plan.incumbent):
-                    return
-            part.append(journal.BlockFinished())
+                    break
+            else:
+                part.append(journal.BlockFinished())
         finally:
-            bundle.close_part(self.block, self.run)
+            if self._kept:
+                self._kept[1].stop()
+                logs.discard(*self._kept[1].markers)
+        bundle.close_part(self.block, self.run)
 
-    def _launch(self, part: Journal, name: str, key: str) -> LaunchFault | None:
-        arm = self.bundle.plan.arms[name]
+    def _launch(
+        self, part: Journal, name: str, key: str, following: str | None
+    ) -> LaunchFault | None:
+        arms = self.bundle.plan.arms
+        arm = arms[name]
         if changed := self.site.changed_pin(arm):
             raise Unfinished(changed)
-        marker = secrets.token_hex(16)
-        self.started.markers.add(marker)
-        part.append(journal.LaunchStarted(arm=name, marker=marker))
-        server = Server(arm, self.site, marker)
+        shares, server = self._kept or (None, Server(arm, self.site, self.custody))
+        part.append(journal.LaunchStarted(arm=name, markers=server.markers, shares=shares))
+        self._kept = None
         fault: LaunchFault | None = None
         finished = False
 
         def blame(found: LaunchFault) -> LaunchFault:
+            found = server.fairly(found)
             message = self.site.redact(str(found))
             part.append(
                 journal.Fault(arm=name, blame=found.blame, code=found.code, message=message)
@@ -96,16 +103,15 @@ class BlockRunner:
                 raise Unfinished(changed)
             finished = True
         finally:
-            survivors = server.stop()
-            self.started.survivors |= survivors
-            if not (fault or changed):
-                if death := server.cause_of_death():
-                    fault = blame(death)
-                elif survivors:
-                    fault = blame(
-                        LaunchFault("infrastructure", "not-stopped", "It would not stop.")
-                    )
-            log = logs.read(marker)
+            survivors, death = set[psutil.Process](), None
+            wanted = following is not None and arm.shares_launch_with(arms[following])
+            if wanted and finished and not (fault or server.has_ended()):
+                self._kept = name, server
+            else:
+                survivors, death = server.stop()
+            if death and not (fault or changed):
+                fault = blame(death)
+            log = logs.read_all(server.markers)
             part.append(
                 journal.LaunchEnded(
                     arm=name,
@@ -115,7 +121,10 @@ class BlockRunner:
                     else self.bundle.store.put(self.site.redact(log).encode()),
                 )
             )
-            logs.discard(marker)
+            if not self._kept:
+                logs.discard(*server.markers)
+        if survivors:
+            raise Unfinished(f"{name} would not stop, so nothing more is launched beside it.")
         return fault
 
     def _context(self, part: Journal, name: str, key: str, server: Server) -> LaunchContext:
@@ -149,11 +158,12 @@ class BlockRunner:
 
 def _bring_up(launch: LaunchContext) -> None:
     server, began = launch.server, time.monotonic()
-    server.start(lambda news: launch.display.say(f"block {launch.block}  {launch.arm}  {news}"))
+    if not server.is_up:
+        server.start(lambda news: launch.display.say(f"block {launch.block}  {launch.arm}  {news}"))
     ready_s = round(time.monotonic() - began, 3)
-    if server.exposed:
+    if any(replica.exposed for replica in server.replicas):
         launch.display.say(f"Warning: {launch.arm} listens on every interface. Pass it {{host}}.")
-    identity = server.dialect.identity(server.api)
+    identity = server.identity()
     launch.part.append(
         journal.Ready(
             arm=launch.arm,

@@ -21,7 +21,9 @@ def run_cell(launch: LaunchContext, cell: Cell, repeat: int) -> str:
         )
 
     sender, workers = launch.sender(cell.planned), workers_for(cell, launch.site.workers)
-    with scraping(launch.server) as readings:
+    router = launch.server.router
+    routed = router.state()
+    with scraping(launch.server) as readings, launch.server.metering() as gpus:
         if workers > 1:
             sent = measure_in_workers(sender, script, workers, launch.store, stored)
         else:
@@ -37,6 +39,9 @@ def run_cell(launch: LaunchContext, cell: Cell, repeat: int) -> str:
             before=readings.before,
             during=list(readings.during),
             after=settled(launch.server),
+            router_before=routed if len(routed.backends) > 1 else None,
+            router_after=router.state() if len(routed.backends) > 1 else None,
+            gpus=gpus,
         )
     )
     return f"{sent.passed} of {sent.ended} requests passed"

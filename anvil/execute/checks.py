@@ -6,21 +6,33 @@ import time
 from collections.abc import Iterable
 from contextlib import closing
 
+from anvil.decide.evidence import Evidence
+from anvil.decide.findings.provenance import reported
 from anvil.engines import DIALECTS
 from anvil.engines.api import Api, pick
 from anvil.errors import BadInput, Unfinished
-from anvil.execute.site import Site
-from anvil.formats.plan import Arm, Plan
-from anvil.lab.command import why_it_cannot_run
+from anvil.execute.restoration import Say
+from anvil.execute.site import MOVED, Site, image_changed
+from anvil.formats.plan import Arm, Container, Plan
+from anvil.lab import containers, gpus
+from anvil.lab.command import Placement, why_it_cannot_run
+from anvil.lab.service import Service
 from anvil.load.client import MAX_IN_FLIGHT, lift_file_limit
 from anvil.load.endpoint import Route, prompt_fields, user
 from anvil.load.reply import error_message
 
 
-def check_site(plan: Plan, site: Site, names: Iterable[str]) -> None:
+def check_site(evidence: Evidence, site: Site, names: Iterable[str], say: Say) -> None:
+    plan = evidence.plan
     arms = {name: plan.arms[name] for name in names}
     for name, arm in arms.items():
         _check_arm(plan, site, name, arm)
+    for name, arm in arms.items():
+        if container := arm.engine.container:
+            image = _fetch_image(site, name, arm, container, say)
+            for earlier in reported(evidence, name).get("image_id", []):
+                if earlier != image.id:
+                    raise BadInput(image_changed(container.image, str(earlier), image.id))
     streams = max((cell.concurrency or 1 for cell in plan.cells), default=1)
     if not lift_file_limit(streams):
         raise BadInput(
@@ -34,8 +46,8 @@ def check_site(plan: Plan, site: Site, names: Iterable[str]) -> None:
     for name, arm in arms.items():
         if changed := site.changed_pin(arm):
             raise BadInput(changed)
-        if arm.engine.url:
-            with closing(Api(site.endpoint(arm))) as api:
+        for url in () if arm.live else arm.engine.urls or ():
+            with closing(Api(site.endpoint(arm.engine, url, arm.model.served_name or ""))) as api:
                 _check_answers(name, arm, api)
                 _check_model(name, api, route)
 
@@ -44,21 +56,63 @@ def _check_arm(plan: Plan, site: Site, name: str, arm: Arm) -> None:
     engine = arm.engine
     if engine.kind not in DIALECTS:
         raise BadInput(f"Arm {name} is of the kind {engine.kind}. Upgrade anvil to run it.")
-    if (engine.command or engine.pins or engine.ca_file or plan.inputs) and not site.has_source:
-        raise BadInput(
-            "The campaign's folder is not where this bundle was frozen. Name it with --source DIR."
-        )
-    if engine.command and (why := why_it_cannot_run(arm, site.folder(arm))):
+    needs_source = engine.urls is None or engine.pins or engine.ca_file or plan.inputs
+    if needs_source and not site.has_source:
+        raise BadInput(MOVED)
+    if why := _why_it_cannot_start(site, arm):
         raise BadInput(f"Arm {name} cannot start: {why}.")
-    for variable in filter(None, (engine.api_key_env, *engine.header_env.values())):
-        value = os.environ.get(variable, "").strip()
-        if not (value and value.isascii() and value.isprintable()):
-            why = "holds characters that no header may have" if value else "is not set"
-            raise BadInput(f"Arm {name} takes a secret from {variable}, which {why}.")
     try:
-        _ = site.endpoint(arm).tls
+        _ = site.endpoint(engine, engine.urls[0] if engine.urls else 0, "").tls
     except (OSError, ssl.SSLError) as error:
         raise BadInput(f"The ca_file of arm {name} holds no PEM certificate: {error}.") from None
+
+
+def _why_it_cannot_start(site: Site, arm: Arm) -> str | None:
+    engine = arm.engine
+    if why := gpus.why_absent(engine.gpus or ()):
+        return why
+    if engine.container:
+        paths = (containers.mount_path(mount, site.source) for mount in engine.container.mounts)
+        # Docker would make an empty folder in its place.
+        return next(
+            (f"it mounts {p}, which does not exist" for p in paths if p and not p.exists()), None
+        )
+    if engine.urls:
+        return None
+    placement = Placement(arm)
+    return why_it_cannot_run(placement.arguments(), site.folder(arm), placement.environment())
+
+
+def _fetch_image(
+    site: Site, name: str, arm: Arm, container: Container, say: Say
+) -> containers.Image:
+    if site.image(arm) is None:
+        say(f"Pulling {container.image}")
+        try:
+            containers.pull(site.runtime(container.runtime), container.image)
+        except Unfinished as error:
+            raise BadInput(f"Arm {name} cannot start: {site.redact(str(error))}") from None
+    if (image := site.image(arm)) is None:
+        raise BadInput(f"Arm {name} cannot start: {container.image} was pulled, and is not here.")
+    return image
+
+
+def check_service(service: Service) -> None:
+    """Above all, a service is never stopped that anvil could not start."""
+    for step in ("stop", "start", "drain", "admit", "check"):
+        command = service.command(step)
+        if command and (why := why_it_cannot_run(command, service.folder, os.environ)):
+            raise BadInput(f"restore.{step} cannot run: {why}.")
+    if why := gpus.why_absent(service.restore.engine.gpus or ()):
+        raise BadInput(f"restore.gpus is wrong: {why}.")
+    if (name := service.restore.container) and service.runtime:
+        if (found := containers.inspect(service.runtime, "container", name)) is None:
+            raise BadInput(f"restore.container: {service.runtime} has no container {name}.")
+        if pick(found, "HostConfig", "AutoRemove"):
+            raise BadInput(
+                f"The container {name} was run with --rm, so stopping it would delete it. Give "
+                "[restore] stop and start commands instead."
+            )
 
 
 def _check_answers(name: str, arm: Arm, api: Api) -> None:

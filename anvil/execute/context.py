@@ -8,8 +8,9 @@ import attrs
 from anvil.evidence.journal import Journal
 from anvil.evidence.store import Store
 from anvil.execute.progress import Display
+from anvil.execute.replica import LaunchFault
 from anvil.execute.sending import Sender, Sent
-from anvil.execute.server import LaunchFault, Server
+from anvil.execute.server import Server
 from anvil.execute.site import Site
 from anvil.formats.plan import Plan
 from anvil.formats.records import Failure
@@ -40,9 +41,10 @@ class LaunchContext:
         return {**self.plan.arms[self.arm].request, **asked}
 
     def sender(self, total: int | None = None) -> Sender:
-        return Sender(
-            self.site.redact, self.server.has_ended, lambda done: self.display.within(done, total)
-        )
+        def show(done: int) -> None:
+            self.display.within(done, total)
+
+        return Sender(self.server.router, self.site.redact, self.server.has_ended, show)
 
     def require_whole(self, sent: Sent) -> list[Failure]:
         """Returns one failure of each class, for `server.check`."""
@@ -53,8 +55,8 @@ class LaunchContext:
 
     def send(self, load: Load, on_exchange: Callable[[Exchange], None]) -> list[Failure]:
         """Unmeasured requests. The caller keeps their evidence, and then calls `server.check`."""
-        sender = Sender(self.site.redact, self.server.has_ended, lambda _: None)
-        return self.require_whole(sender.send(self.endpoint, load, on_exchange))
+        sender = Sender(self.server.router, self.site.redact, self.server.has_ended, lambda _: None)
+        return self.require_whole(sender.send(load, on_exchange))
 
     def ask(
         self,

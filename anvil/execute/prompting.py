@@ -153,7 +153,7 @@ def script_for(launch: LaunchContext, cell: Cell, repeat: int) -> Script:
         cell=cell,
         repeat=repeat,
         key=launch.key,
-        endpoint=launch.endpoint,
+        endpoints=launch.server.router.endpoints,
         controls={**launch.controls(cell.reasoning_effort), **fixed},
         corpus=corpus,
         checks=asked,

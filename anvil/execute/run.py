@@ -1,21 +1,28 @@
 """Runs or resumes a bundle: blocks, then restoration, then the decision and the seal."""
 
+import time
+from contextlib import AbstractContextManager, nullcontext
+
 from anvil import interrupts
+from anvil.decide.evidence import Evidence
 from anvil.decide.judge import lost_causes
 from anvil.decide.results import Results
 from anvil.decide.summary import decide
-from anvil.errors import NotRestored
+from anvil.errors import AnvilError, NotRestored, Unfinished
 from anvil.evidence.audit import verified_summary
 from anvil.evidence.reader import Reader
-from anvil.execute import attempts
+from anvil.execute import attempts, debts
 from anvil.execute.attempts import Job
-from anvil.execute.block import BlockRunner, Started
-from anvil.execute.checks import check_site
+from anvil.execute.block import BlockRunner
+from anvil.execute.checks import check_service, check_site
+from anvil.execute.custody import Custody
 from anvil.execute.progress import Display, Progress
+from anvil.execute.restoration import advice
 from anvil.execute.site import Site
 from anvil.formats import journal
 from anvil.formats.summary import Summary
-from anvil.lab import logs, tree
+from anvil.lab.lock import Lock, lock_path
+from anvil.typed import command_for
 
 _RETRIES = 1
 
@@ -36,56 +43,83 @@ def again(job: Job, display: Display) -> Job:
     return attempts.next_attempt(job)
 
 
+def restore(job: Job, display: Display, accept: str | None = None) -> list[journal.Restored]:
+    """Pays what the bundle owes this host, and runs nothing else."""
+    bundle, site, say = job.bundle, Site(job), display.say
+    with (
+        interrupts.deferred(),
+        debts.holding(lock_path(job.lock), bundle, say, starting=False) as lock,
+        bundle.writing(),
+    ):
+        paid = debts.pay(bundle, site, lock, say, accept)
+        debts.salvage(bundle, site.redact)
+        return paid
+
+
 class _Run:
     def __init__(self, job: Job, display: Display) -> None:
+        self._job = job
         self._bundle = job.bundle
         self._site = Site(job)
         self._progress = Progress(job.bundle.plan, display)
+        self._say = display.say
         self._reader = Reader(job.bundle)
-        self._started = Started()
+        self._ends_at: float | None = None
+
+    def _holding(self) -> AbstractContextManager[Lock | None]:
+        if not self._bundle.plan.takes_the_host:
+            return nullcontext()
+        return debts.holding(lock_path(self._job.lock), self._bundle, self._say, starting=True)
 
     def to_the_end(self, abandon: bool = False) -> Summary:
-        bundle = self._bundle
-        with interrupts.deferred(), bundle.writing():
+        bundle, site = self._bundle, self._site
+        with interrupts.deferred(), self._holding() as lock, bundle.writing():
             if bundle.seal:  # another anvil finished it while we were getting ready
                 return verified_summary(bundle.path)
-            try:
-                self._recover()
-                if not abandon:
-                    self._walk()
-            except BaseException as error:
-                if survivors := self._restore(only_if_used=True):
-                    raise NotRestored(
-                        f"These processes would not die. Stop them by hand: {survivors}."
-                    ) from error
-                raise
-            self._restore()
-            summary = decide(self._reader.evidence())
-            bundle.write_seal(summary.encoded())
+            debts.pay(bundle, site, lock, self._say)
+            debts.salvage(bundle, site.redact)
+            unrestored = None if abandon else self._work(lock)
+            with interrupts.shielded():
+                summary = decide(self._reader.evidence())
+                bundle.write_seal(summary.encoded())
+            if unrestored:
+                self._say(unrestored)
             return summary
 
-    def _recover(self) -> None:
-        """Close the parts that a crash left open, and keep what can be kept of them."""
-        bundle = self._bundle
-        for opened in bundle.unclosed_parts():
-            events = bundle.part_chain(opened.block, opened.run).events
-            launches = [event for event in events if isinstance(event, journal.LaunchStarted)]
-            tree.stop([launch.marker for launch in launches])
-            for launch in launches:
-                if (log := logs.read(launch.marker)) is not None:
-                    what = (
-                        f"the log of {launch.arm} in {journal.part_name(opened.block, opened.run)}"
-                    )
-                    content = bundle.store.put(self._site.redact(log).encode())
-                    bundle.append(journal.Salvaged(what=what, content=content))
-                    logs.discard(launch.marker)
-            bundle.close_part(opened.block, opened.run)
-        for part in self._reader.evidence().parts:
-            self._started.markers.update(launch.marker for launch in part.launches.values())
+    def _work(self, lock: Lock | None) -> str | None:
+        """Runs the blocks and restores the host. Returns the advice, where that failed."""
+        working_s = self._bundle.plan.working_s
+        self._ends_at = None if working_s is None else time.monotonic() + working_s
+        custody = Custody(self._bundle, self._site, lock, self._say, self._ends_at)
+        try:
+            with interrupts.expiring(working_s):
+                self._walk(custody)
+        except BaseException as error:
+            if unrestored := self._give_back(custody, must_record=False):
+                raise NotRestored(unrestored) from error
+            if isinstance(error, KeyboardInterrupt) and interrupts.expired():
+                raise Unfinished("The deadline came before the last block had ended.") from None
+            raise
+        return self._give_back(custody, must_record=True)
 
-    def _walk(self) -> None:
-        bundle, plan, say = self._bundle, self._bundle.plan, self._progress.display.say
-        checked = False
+    def _give_back(self, custody: Custody, must_record: bool) -> str | None:
+        restored, debt = custody.give_back(), custody.debt
+        if not (restored and debt):
+            return None
+        again = command_for("restore", self._bundle.path)
+        unrestored = None if restored.passed else advice(debt, restored, again)
+        try:
+            debts.record(self._bundle, restored)
+            debts.salvage(self._bundle, self._site.redact)
+        except (OSError, AnvilError) as error:
+            if unrestored:
+                raise NotRestored(unrestored) from error
+            if must_record:  # otherwise the error that brought us here says more
+                raise
+        return unrestored
+
+    def _walk(self, custody: Custody) -> None:
+        bundle, plan, say = self._bundle, self._bundle.plan, self._say
         while True:
             interrupts.check()
             evidence = self._reader.evidence()
@@ -99,34 +133,38 @@ class _Run:
             if sum(part.outcome == "faulted" for part in earlier) > _RETRIES:
                 say(f"Block {block} failed twice, so the campaign ends here.")
                 return
-            if tree.with_descendants(self._started.survivors):
-                say("An engine would not stop, so nothing more is launched beside it.")
-                return
+
             lost = lost_causes(Results(evidence))
             for arm, gate in lost.items():
                 bundle.append(journal.Dropped(arm=arm, after_block=block - 1, gate=gate))
-                say(f"{arm} has failed {gate}, and is dropped from the blocks that are left.")
+                say(f"{arm} is dropped from the blocks that are left: it has failed {gate}.")
             arms = [arm for arm in plan.order[block - 1] if arm not in {*evidence.dropped, *lost}]
             if plan.candidates and set(plan.candidates).isdisjoint(arms):
                 return
-            if not checked:
-                check_site(plan, self._site, arms)
-                checked = True
+
+            if custody.debt is None:
+                check_site(evidence, self._site, arms, say)
+                if custody.service:
+                    check_service(custody.service)
+            self._require_time(block, evidence, len(arms))
+            if custody.debt is None:
                 if evidence.parts:
                     say(f"Resuming at block {block} of {plan.blocks}.")
+                custody.take(arms)
             self._progress.expect(to_do, arms)
-            runner = BlockRunner(
-                bundle, self._site, self._progress, self._started, block, len(earlier) + 1
-            )
-            runner.launch_all(arms)
+            run = len(earlier) + 1
+            BlockRunner(bundle, self._site, self._progress, custody, block, run).launch_all(arms)
 
-    def _restore(self, only_if_used: bool = False) -> list[int]:
-        if only_if_used and not self._started.markers:
-            return []
-        survivors = tree.stop(self._started.markers, self._started.survivors)
-        try:
-            self._bundle.append(journal.Restored(survivors=survivors))
-        except OSError:
-            if not only_if_used:  # otherwise the error that brought us here says more
-                raise
-        return survivors
+    def _require_time(self, block: int, evidence: Evidence, arms: int) -> None:
+        """A block is reckoned to take as long, for each arm, as the slowest so far."""
+        if self._ends_at is None:
+            return
+        plan, finished = evidence.plan, evidence.counted().values()
+        needed_s = arms * max(
+            [plan.least_block_s / len(plan.arms), *(p.seconds / len(p.launches) for p in finished)]
+        )
+        if needed_s > (left_s := self._ends_at - time.monotonic()):
+            raise Unfinished(
+                f"Block {block} would take about {needed_s:,.0f} s, and the deadline leaves "
+                f"{max(0, left_s):,.0f} s, so it is not started."
+            )

@@ -3,11 +3,10 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import attrs
 
-from anvil.engines.api import Api
 from anvil.execute.server import Server
 from anvil.formats.journal import TOTALS, Counters
 
@@ -25,10 +24,10 @@ class Readings:
 
 def settled(server: Server) -> Counters:
     """Engines may count a request just after answering it, so two readings must agree."""
-    reading = server.dialect.counters(server.api)
+    reading = server.counters()
     for _ in range(3 if reading != Counters() else 0):
         time.sleep(_SETTLE_S)
-        earlier, reading = reading, server.dialect.counters(server.api)
+        earlier, reading = reading, server.counters()
         if all(getattr(reading, name) == getattr(earlier, name) for name in TOTALS):
             break
     return reading
@@ -40,15 +39,14 @@ def scraping(server: Server) -> Iterator[Readings]:
 
     def scrape() -> None:
         pause_s, longest_s = _FIRST_S, _EVERY_S
-        with closing(Api(server.api.endpoint)) as api:
-            # Soon at first, so that a short cell is seen at all; ever more seldom in a long one.
-            while not stop.wait(pause_s):
-                reading = server.dialect.counters(api)
-                if not stop.is_set():
-                    readings.during.append(reading)
-                if len(readings.during) % _MOST_READINGS == 0:
-                    longest_s *= 4
-                pause_s = min(longest_s, 3 * pause_s)
+        # Soon at first, so that a short cell is seen at all; ever more seldom in a long one.
+        while not stop.wait(pause_s):
+            reading = server.counters()
+            if not stop.is_set():
+                readings.during.append(reading)
+            if len(readings.during) % _MOST_READINGS == 0:
+                longest_s *= 4
+            pause_s = min(longest_s, 3 * pause_s)
 
     if readings.before != Counters():
         threading.Thread(target=scrape, daemon=True).start()

@@ -10,8 +10,8 @@ from anvil.evidence.store import Store
 from anvil.formats.journal import Object
 from anvil.formats.records import Failure, failure_of
 from anvil.load.client import Load, run_load
-from anvil.load.endpoint import Endpoint
 from anvil.load.exchanges import Exchange
+from anvil.load.router import Router
 from anvil.load.script import Script
 
 _OPEN_LOOP_STALLS = 256
@@ -33,13 +33,13 @@ class Sent:
 
 @attrs.frozen
 class Sender:
+    router: Router
     redact: Redactor
     give_up: Callable[[], bool]
     on_progress: Callable[[int], None]
 
     def send(
         self,
-        endpoint: Endpoint,
         load: Load,
         on_exchange: Callable[[Exchange], None],
         origin_ns: int | None = None,
@@ -63,7 +63,7 @@ class Sender:
         def should_stop() -> bool:
             return stalls >= too_many or self.give_up()
 
-        sent.whole = run_load(endpoint, load, receive, should_stop, origin_ns)
+        sent.whole = run_load(self.router, load, receive, should_stop, origin_ns)
         return sent
 
     def measure(
@@ -84,5 +84,5 @@ class Sender:
             segments.add(record, text, urgent=failed)
 
         with SegmentWriter(store, on_segment) as segments:
-            sent = self.send(script.endpoint, load, keep, origin_ns)
+            sent = self.send(load, keep, origin_ns)
         return attrs.evolve(sent, passed=passed)

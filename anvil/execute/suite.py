@@ -8,7 +8,7 @@ import msgspec
 from anvil.evidence.segments import SEGMENT_BYTES
 from anvil.execute.context import LaunchContext
 from anvil.execute.prompting import passages
-from anvil.execute.server import LaunchFault
+from anvil.execute.replica import LaunchFault
 from anvil.formats import journal, nonces
 from anvil.formats.records import Transcript, Turn
 from anvil.load.prompts import opening

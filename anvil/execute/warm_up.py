@@ -1,7 +1,9 @@
 """Unmeasured requests that wake an engine and show how it caches. None shares a measured prompt."""
 
+from itertools import product
+
 from anvil.execute.context import LaunchContext
-from anvil.execute.server import LaunchFault
+from anvil.execute.replica import LaunchFault
 from anvil.formats import journal, nonces
 from anvil.load.client import batch
 from anvil.load.endpoint import Route, user
@@ -24,11 +26,13 @@ def warm_up(launch: LaunchContext) -> None:
     styles = styles or [("chat", "default")]
     prober = _Prober(launch, fixed_length=any(cell.fixed_length for cell in cells))
     event = journal.WarmedUp(arm=launch.arm, unrelated=[], repeated=[], others=[])
+    replicas = range(len(launch.server.replicas))
     try:
-        for style in styles:
+        for style, replica in product(styles, replicas):
             passed = failed = 0
             while passed < 2 and failed < _MOST_FAILURES:
-                fine = prober.send(event.unrelated, [prober.prompt(_WORDS)], _OUTPUT_TOKENS, style)
+                prompts = [prober.prompt(_WORDS)]
+                fine = prober.send(event.unrelated, prompts, _OUTPUT_TOKENS, style, replica)
                 passed, failed = passed + fine, failed + (not fine)
             if not passed and (failure := event.unrelated[-1].failure):
                 message = f"Every warm-up request failed. {failure.message}"
@@ -36,11 +40,11 @@ def warm_up(launch: LaunchContext) -> None:
         if warm := [cell.context or _USUAL_REPEAT for cell in launch.plan.cells if cell.primed]:
             prompt = prober.prompt(min(max(warm), _LONGEST_REPEAT) // 2)
             for _ in range(2):
-                prober.send(event.repeated, [prompt], 1, styles[0])
+                prober.send(event.repeated, [prompt], 1, styles[0], 0)
         width = min(_WIDEST, max((c.concurrency or 1 for c in cells if c.gated), default=1))
         if width > 1:
             prompts = [prober.prompt(_WORDS) for _ in range(width)]
-            prober.send(event.others, prompts, _OUTPUT_TOKENS, styles[0])
+            prober.send(event.others, prompts, _OUTPUT_TOKENS, styles[0], None)
     finally:
         launch.part.append(event)
 
@@ -59,7 +63,12 @@ class _Prober:
         return story_prompt(nonce, Passage.write(seed, words).sentences)
 
     def send(
-        self, into: list[journal.Probe], prompts: list[str], tokens: int, style: Style
+        self,
+        into: list[journal.Probe],
+        prompts: list[str],
+        tokens: int,
+        style: Style,
+        replica: int | None,
     ) -> bool:
         launch, (route, effort) = self._launch, style
         controls = {**launch.controls(effort), **self._fixed}
@@ -78,7 +87,9 @@ class _Prober:
         def encode(index: int) -> bytes:
             return launch.endpoint.encode(user(prompts[index]), tokens, controls, route)
 
-        failures = launch.send(batch(len(prompts), len(prompts), tokens, encode), keep)
+        failures = launch.send(
+            batch(len(prompts), len(prompts), tokens, encode, lambda _: replica), keep
+        )
         for failure in failures:
             if failure.message.startswith("HTTP 4") and any(
                 f in failure.message for f in self._fixed

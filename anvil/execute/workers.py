@@ -22,6 +22,7 @@ from anvil.evidence.store import Store
 from anvil.execute.sending import Sender, Sent
 from anvil.formats.journal import Object
 from anvil.formats.plan import Cell
+from anvil.load.router import Router
 from anvil.load.script import Script
 
 # About a third of what one core can read, at 100 chunks a second on each stream.
@@ -92,6 +93,8 @@ def _follow(
                     sender.on_progress(sum(ended.values()))
                 case (records, text):
                     on_segment(records, text)
+                case Router() as router:
+                    sender.router.add(router)
                 case Sent() as sent:
                     total.add(sent)
                     running.remove(line)
@@ -119,9 +122,11 @@ def _work(line: Connection) -> None:
     load = script.load(worker, workers)
     tell(None)
     origin_ns = line.recv()
-    sender = Sender(redact, told_to_stop, count)
+    sender = Sender(Router(script.endpoints), redact, told_to_stop, count)
     try:
-        tell(sender.measure(script, load, store, lambda *segment: tell(segment), origin_ns))
+        sent = sender.measure(script, load, store, lambda *segment: tell(segment), origin_ns)
+        tell(sender.router)
+        tell(sent)
     except OSError as error:
         tell(error)
 

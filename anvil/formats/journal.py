@@ -14,6 +14,8 @@ from anvil.formats.records import Failure, TokenCount
 JOURNAL_VERSION = "anvil.journal/v1"
 
 Sha256 = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+# Random, and in the environment of each process that anvil starts, so that it can be found again.
+Marker = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{32}$", max_length=32)]
 Ordinal = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 Verdict = Literal["promote", "reject", "inconclusive"]
 # "input" is the campaign's own doing. "unknown" may be the arm's or the host's.
@@ -111,8 +113,39 @@ class Dropped(Event, frozen=True, kw_only=True, tag="dropped"):
     gate: str
 
 
+class Baseline(Value, frozen=True, kw_only=True):
+    """The live service before anvil touched it. It passed a request by this model and route."""
+
+    model: str
+    route: Literal["chat", "completions"]
+    identity: Identity
+    protected: dict[str, Sha256]
+
+
+class HostTaken(Event, frozen=True, kw_only=True, tag="host-taken"):
+    """From here until a `restored` with this marker passes, the host is owed a restoration."""
+
+    marker: Marker
+    host: str  # a hash of its name
+    runtimes: list[Literal["docker", "podman"]]
+    live: Baseline | None
+
+
+class Check(Value, frozen=True, kw_only=True):
+    name: str
+    passed: bool
+    detail: str
+
+
 class Restored(Event, frozen=True, kw_only=True, tag="restored"):
-    survivors: list[int]  # ids of processes that anvil started and could not stop
+    marker: Marker
+    by: Literal["run", "guardian", "command"]
+    checks: Annotated[list[Check], msgspec.Meta(min_length=1)]
+    accepted: str | None = None  # an operator's reason for leaving the host as it is
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
 
 
 class Sealed(Event, frozen=True, kw_only=True, tag="sealed"):
@@ -120,17 +153,30 @@ class Sealed(Event, frozen=True, kw_only=True, tag="sealed"):
     unnamed: list[Object]  # stored just before a crash, and never journaled
 
 
-MainEvent = Created | PartOpened | PartClosed | Salvaged | Dropped | Restored | Sealed
+MainEvent = Created | HostTaken | PartOpened | PartClosed | Salvaged | Dropped | Restored | Sealed
+
+# What may follow the seal, in acts.jsonl.
+Act = Restored
 
 
 # A part: one run of one block.
 
 
+class Gpu(Value, frozen=True, kw_only=True):
+    name: str | None
+    memory_bytes: int | None
+    power_limit_w: float | None
+
+
 class Host(Value, frozen=True, kw_only=True):
+    id: str  # a hash of its name
     system: str
     machine: str
+    cpu: str | None
     cpus: int | None
     memory_bytes: int
+    gpus: tuple[Gpu, ...] | None  # null where no NVIDIA driver answers
+    driver: str | None
 
 
 class BlockStarted(Event, frozen=True, kw_only=True, tag="block-started"):
@@ -139,6 +185,7 @@ class BlockStarted(Event, frozen=True, kw_only=True, tag="block-started"):
     run: Ordinal
     origin: Sha256  # of the main journal's first line, which holds the salt and earlier attempts
     follows: list[Sha256]  # the earlier runs of this block
+    taken: Marker  # the `host-taken` that it ran under
     anvil: str
     host: Host
 
@@ -148,8 +195,8 @@ class ArmEvent(Event, frozen=True, kw_only=True):
 
 
 class LaunchStarted(ArmEvent, frozen=True, kw_only=True, tag="launch-started"):
-    # In the environment of each process of the launch, so they can be found after a crash.
-    marker: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{32}$", max_length=32)]
+    markers: list[Marker]  # one for each replica
+    shares: str | None = None  # the arm whose launch it carries on with
 
 
 class Ready(ArmEvent, frozen=True, kw_only=True, tag="ready"):
@@ -215,12 +262,38 @@ GAUGES = ("running", "waiting", "kv_usage")
 TOTALS = tuple(name for name in Counters.__struct_fields__ if name not in GAUGES)
 
 
+class Routing(Value, frozen=True, kw_only=True):
+    """For each replica: requests open now, and ended since the launch."""
+
+    backends: list[str]
+    inflight: list[int]
+    served: list[int]
+
+
+class GpuUse(Value, frozen=True, kw_only=True):
+    """One GPU over one run of a cell."""
+
+    index: int
+    seconds: float
+    energy_j: float | None
+    memory_max_bytes: int | None
+    clock_min_mhz: int | None
+    clock_mean_mhz: float | None
+    samples: int
+    throttled: int  # samples in which heat or the hardware held the clock down
+    power_capped: int
+    strangers: int | None  # the most processes seen on it that were not the engine's
+
+
 class CellFinished(CellEvent, frozen=True, kw_only=True, tag="cell-finished"):
     requests: TokenCount
     workers: Ordinal
     before: Counters
     during: list[Counters]
     after: Counters
+    router_before: Routing | None = None
+    router_after: Routing | None = None
+    gpus: list[GpuUse] = []
 
 
 class Transcripts(ArmEvent, frozen=True, kw_only=True, tag="transcripts"):

@@ -29,16 +29,49 @@ class Frozen(BaseModel):
 
 class Model(Frozen):
     id: str
-    served_name: str
+    served_name: str | None = None
+    """Absent for a live arm that takes whatever name the service lists."""
     revision: str | None = None
     quantization: str | None = None
     context_tokens: int | None = None
 
 
+Runtime = Literal["docker", "podman"]
+
+
+class Mount(Frozen):
+    path: str | None = None
+    """Relative to the campaign file, unless it starts with / or ~."""
+    volume: str | None = None
+    target: str
+    options: str | None = None
+
+
+class Container(Frozen):
+    image: str
+    runtime: Runtime | None = None
+    entrypoint: tuple[str, ...] | None = None
+    mounts: tuple[Mount, ...]
+    shm_size: str | None = None
+    memory: str | None = None
+    ipc: str | None = None
+    ulimits: tuple[str, ...]
+    host_network: bool
+    port: int | None = None
+    """Where the image listens on a fixed port."""
+    args: tuple[str, ...]
+
+
 class Engine(Frozen):
+    """It is launched by `command`, in a `container` or not; or it is reached at `urls`."""
+
     kind: str
-    url: str | None = None
-    """The server's root, without its base path."""
+    urls: tuple[str, ...] | None = None
+    """Each replica's root, without its base path."""
+    container: Container | None = None
+    replicas: Count = 1
+    gpus: tuple[str, ...] | None = None
+    """Indexes or UUIDs, shared out evenly among the replicas; or "all"."""
     base_path: str
     ca_file: str | None = None
     headers: dict[str, str]
@@ -61,12 +94,52 @@ class Engine(Frozen):
         flags = [word for name in sorted(self.flags) for word in (name, *self.flags[name])]
         return [*(self.command or ()), *flags]
 
+    def gpus_of(self, replica: int) -> tuple[str, ...] | None:
+        if self.gpus is None:
+            return None
+        each = len(self.gpus) // self.replicas
+        return self.gpus[replica * each : (replica + 1) * each]
+
+    @property
+    def secret_variables(self) -> list[str]:
+        """Those that requests need."""
+        return [name for name in (self.api_key_env, *self.header_env.values()) if name]
+
 
 class Arm(Frozen):
     role: Literal["incumbent", "candidate", "control"]
     model: Model
     engine: Engine
     request: dict[str, JsonValue]
+    live: bool = False
+    """It is the service of `restore`, relaunched by that service's own commands."""
+
+    @property
+    def is_relaunched(self) -> bool:
+        return self.live or self.engine.urls is None
+
+    def shares_launch_with(self, other: "Arm") -> bool:
+        alike = (self.engine, self.model, self.live) == (other.engine, other.model, other.live)
+        return alike and self.is_relaunched
+
+
+Command = tuple[str, ...]
+
+
+class Restore(Frozen):
+    """The live service. Its commands run in the campaign's folder."""
+
+    engine: Engine
+    model: str | None = None
+    container: str | None = None
+    runtime: Runtime | None = None
+    stop: Command | None = None
+    start: Command | None = None
+    drain: Command | None = None
+    admit: Command | None = None
+    check: Command | None = None
+    protect: tuple[str, ...]
+    timeout_s: float
 
 
 class Arrivals(Frozen):
@@ -178,6 +251,8 @@ class Plan(Frozen):
     seed: int
     blocks: Annotated[int, Field(ge=1, le=MAX_BLOCKS)]
     idle_timeout_s: float
+    deadline_s: Positive | None = None
+    restore: Restore | None = None
     incumbent: str
     arms: dict[str, Arm]
     order: tuple[tuple[str, ...], ...]
@@ -211,6 +286,22 @@ class Plan(Frozen):
     @property
     def is_scout(self) -> bool:
         return self.blocks < REPLICATION
+
+    @property
+    def takes_the_host(self) -> bool:
+        return self.restore is not None or any(arm.is_relaunched for arm in self.arms.values())
+
+    @property
+    def working_s(self) -> float | None:
+        """The deadline, less the time that it keeps back to stop engines and restore."""
+        if self.deadline_s is None:
+            return None
+        restoring_s = self.restore.timeout_s if self.restore else 0
+        return self.deadline_s - restoring_s - min(60, self.deadline_s / 5)
+
+    @property
+    def least_block_s(self) -> float:
+        return len(self.arms) * sum((cell.duration_s or 0) * cell.repeats for cell in self.cells)
 
     def suites_in(self, block: int) -> list[tuple[str, Suite]]:
         return [(name, s) for name, s in sorted(self.suites.items()) if block <= s.blocks]

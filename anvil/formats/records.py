@@ -28,6 +28,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     index: TokenCount
     conversation: TokenCount
     turn: TokenCount  # from 1
+    replica: TokenCount = 0
     nonce: str
     prompt_sha256: str
     prompt_words: TokenCount

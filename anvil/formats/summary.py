@@ -73,6 +73,9 @@ class CellRow(Placed):
     input_tokens: int | None = None
     output_tokens: int | None = None
     counter_deltas: dict[str, float | None] = {}
+    router_before: dict[str, JsonValue] | None = None
+    router_after: dict[str, JsonValue] | None = None
+    gpus: list[dict[str, JsonValue]] = []
     metrics: dict[str, float | None]
 
 
@@ -180,6 +183,22 @@ class FaultRow(Section):
     log: Pin | None
 
 
+class CheckRow(Section):
+    name: str
+    passed: bool
+    detail: str
+
+
+class RestorationRow(Section):
+    """One try at putting a host back as it was found."""
+
+    host: str
+    by: str
+    passed: bool
+    accepted: str | None
+    checks: list[CheckRow]
+
+
 class PartRow(Pin):
     block: int
     run: int
@@ -228,6 +247,7 @@ class Summary(Section):
     limitations: list[str]
     failures: list[str]
     faults: list[FaultRow] = []
+    restoration: list[RestorationRow] = []
     identity: dict[str, JsonValue]
     workload: dict[str, JsonValue]
     measurement: dict[str, JsonValue]

@@ -4,39 +4,76 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from anvil.credentials import is_secret_variable
+import attrs
+
+from anvil.credentials import is_secret
 from anvil.formats.plan import Arm
+from anvil.lab import gpus
 from anvil.lab.process import LOOPBACK
 
 
-def _fill(text: str, arm: Arm, port: int) -> str:
-    values = {"host": LOOPBACK, "port": str(port), "model": arm.model.id}
-    return re.sub(r"\{(host|port|model)\}", lambda match: values[match[1]], text)
+@attrs.frozen
+class Placement:
+    """One replica of an arm, on a port of this host."""
+
+    arm: Arm
+    replica: int = 0
+    port: int = 0
+
+    def fill(self, text: str) -> str:
+        container = self.arm.engine.container
+        published = container is not None and not container.host_network
+        values = {
+            "host": "0.0.0.0" if published else LOOPBACK,
+            "port": str((container and container.port) or self.port),
+            "model": self.arm.model.id,
+        }
+        return re.sub(r"\{(host|port|model)\}", lambda match: values[match[1]], text)
+
+    @property
+    def gpus(self) -> list[str] | None:
+        names = self.arm.engine.gpus_of(self.replica)
+        return None if names is None else gpus.on_this_host(names)
+
+    def arguments(self) -> list[str]:
+        return [self.fill(word) for word in self.arm.engine.arguments()]
+
+    def own_env(self) -> dict[str, str]:
+        return {name: self.fill(value) for name, value in self.arm.engine.env.items()}
+
+    def secrets(self) -> list[str]:
+        engine = self.arm.engine
+        named = (*engine.pass_env, engine.api_key_env)
+        return [name for name in named if name and name in os.environ]
+
+    def environment(self) -> dict[str, str]:
+        """anvil's own, less the secrets that the recipe does not pass."""
+        passed = self.secrets()
+        env = {k: v for k, v in os.environ.items() if k in passed or not is_secret(k, v)}
+        if self.arm.engine.container:
+            return env
+        if (devices := self.gpus) not in (None, ["all"]):
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(devices or ())
+            env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # as nvidia-smi counts them
+        return env | self.own_env()
 
 
-def command_line(arm: Arm, port: int) -> list[str]:
-    program, *arguments = (_fill(word, arm, port) for word in arm.engine.arguments())
-    # This very installation, whether or not it is on PATH.
-    start = [sys.executable, "-P", "-m", "anvil"] if program == "anvil" else [program]
-    return [*start, *arguments]
+def resolved(command: Sequence[str]) -> list[str]:
+    """`anvil` is this very installation, whether or not it is on PATH."""
+    ours = [sys.executable, "-P", "-m", "anvil"]
+    return [*ours, *command[1:]] if command[0] == "anvil" else list(command)
 
 
-def environment(arm: Arm, port: int) -> dict[str, str]:
-    """anvil's own, less the secrets that the recipe does not pass."""
-    passed = {*arm.engine.pass_env, arm.engine.api_key_env}
-    inherited = {k: v for k, v in os.environ.items() if k in passed or not is_secret_variable(k)}
-    return inherited | {name: _fill(value, arm, port) for name, value in arm.engine.env.items()}
-
-
-def why_it_cannot_run(arm: Arm, folder: Path) -> str | None:
+def why_it_cannot_run(command: Sequence[str], folder: Path, env: Mapping[str, str]) -> str | None:
     if not folder.is_dir():
         return f"its command runs in {folder}, which does not exist"
-    program = command_line(arm, 0)[0]
+    program = resolved(command)[0]
     if "/" not in program:
-        entries = os.get_exec_path(environment(arm, 0))
+        entries = os.get_exec_path(env)
         if shutil.which(program, path=os.pathsep.join(str(folder / entry) for entry in entries)):
             return None
         hint = f'; for the file beside the recipe, write "./{program}"'

@@ -60,6 +60,9 @@ def main() -> None:
     except OSError as error:
         _report(error=f"{order['command'][0]} could not be run: {error.strerror}")
         return
+    # Where memory runs out, the kernel should end the engine before anvil or anything else.
+    with suppress(OSError), open(f"/proc/{engine.pid}/oom_score_adj", "w") as score:
+        score.write("1000")
     try:
         status, released = None, False
         while status is None and not released and not signals:

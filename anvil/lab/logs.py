@@ -5,6 +5,7 @@ Its place follows from the launch's marker, so that a later run can find it afte
 
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 MAX_LOG_BYTES = 64 * 1024 * 1024
@@ -42,5 +43,14 @@ def read(marker: str, limit: int = MAX_LOG_BYTES, start: int = 0) -> str | None:
     return (head + gap + tail).decode(errors="replace")
 
 
-def discard(marker: str) -> None:
-    _path(marker).unlink(missing_ok=True)
+def read_all(markers: Sequence[str]) -> str | None:
+    """The logs of a launch's replicas, one after another."""
+    logs = [read(marker, MAX_LOG_BYTES // len(markers)) for marker in markers]
+    if len(logs) == 1 or logs.count(None) == len(logs):
+        return logs[0]
+    return "".join(f"[replica {replica}]\n{log or ''}\n" for replica, log in enumerate(logs))
+
+
+def discard(*markers: str) -> None:
+    for marker in markers:
+        _path(marker).unlink(missing_ok=True)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, Literal, cast
 
@@ -21,24 +21,32 @@ LOOPBACK = "127.0.0.1"
 Listener = Literal["none", "ours", "exposed", "foreign"]
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        return int(probe.getsockname()[1])
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for probe in probes:
+            probe.bind((LOOPBACK, 0))
+        return [probe.getsockname()[1] for probe in probes]
 
 
 class EngineProcess:
     def __init__(
-        self, command: Sequence[str], folder: Path, env: Mapping[str, str], marker: str
+        self,
+        command: Sequence[str],
+        folder: Path,
+        env: Mapping[str, str],
+        marker: str,
+        run_marker: str,
     ) -> None:
         self.report: dict[str, Any] = {}  # what the keeper has said so far
         self._marker = marker
         self._unread = b""
         self._members: set[psutil.Process] = set()
+        self._contained: set[psutil.Process] = set()
         order = {
             "command": list(command),
             "folder": str(folder),
-            "env": {**env, tree.marker_variable(marker): "1"},
+            "env": {**env, **{tree.marker_variable(m): "1" for m in (marker, run_marker)}},
             "marker": marker,
             "log": str(logs.create(marker)),
         }
@@ -47,6 +55,7 @@ class EngineProcess:
             [sys.executable, "-P", "-m", "anvil.lab.keeper"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            env={**os.environ, tree.marker_variable(run_marker): "1"},
             start_new_session=True,
         )
         self._root = psutil.Process(self._keeper.pid)
@@ -73,6 +82,14 @@ class EngineProcess:
             self._listen(wait_s)
         return "exit" in self.report or "error" in self.report
 
+    def adopt(self, pid: int) -> None:
+        """A container's first process descends from its runtime's daemon, not from us."""
+        with suppress(psutil.Error):
+            self._contained = {psutil.Process(pid)}
+
+    def pids(self) -> set[int]:
+        return {process.pid for process in tree.with_descendants({self._root, *self._contained})}
+
     def listener(self, port: int) -> Listener:
         """Whose socket listens on a port. It sends nothing to find out."""
         everyone: list[Any] = []
@@ -80,12 +97,17 @@ class EngineProcess:
             everyone = [c for c in psutil.net_connections("tcp") if _listens(c, port)]
         # Listed second, so that a socket opened between the two is never taken for a stranger's.
         self._members |= tree.with_descendants([self._root])
-        ours = []
-        for process in self._members:
-            with suppress(psutil.Error):
+        members = self._members | tree.with_descendants(self._contained)
+        ours, hidden = [], False
+        for process in members:
+            try:
                 ours += [c for c in process.net_connections("tcp") if _listens(c, port)]
-        pids = {process.pid for process in self._members}
-        if any(connection.pid not in pids for connection in everyone):
+            except psutil.Error as error:
+                hidden |= isinstance(error, psutil.AccessDenied)
+        pids: set[int | None] = {process.pid for process in members}
+        if hidden and len(everyone) == 1 and everyone[0].pid is None:
+            ours = everyone  # it runs as another user, and the port was free when we chose it
+        elif any(connection.pid not in pids for connection in everyone):
             return "foreign"
         if not ours:
             return "none"

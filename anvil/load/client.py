@@ -15,6 +15,7 @@ from anvil import interrupts
 from anvil.load.connection import Connection
 from anvil.load.endpoint import Endpoint
 from anvil.load.exchanges import Exchange, Exchanges, Outgoing
+from anvil.load.router import Router
 
 MAX_IN_FLIGHT = 16_384
 _CONNECTS_AT_ONCE = 64  # more can overflow a server's backlog, which costs a second
@@ -34,16 +35,22 @@ class Load:
     think_time_s: float = 0
 
 
-def batch(requests: int, streams: int, max_tokens: int, encode: Callable[[int], bytes]) -> Load:
+def batch(
+    requests: int,
+    streams: int,
+    max_tokens: int,
+    encode: Callable[[int], bytes],
+    replica: Callable[[int], int | None] = lambda _: None,
+) -> Load:
     return Load(
-        begin=lambda number: Outgoing(number, encode(number), max_tokens),
+        begin=lambda number: Outgoing(number, encode(number), max_tokens, replica=replica(number)),
         streams=streams,
         numbers=range(requests),
     )
 
 
 def run_load(
-    endpoint: Endpoint,
+    target: Endpoint | Router,
     load: Load,
     on_exchange: Callable[[Exchange], None],
     give_up: Callable[[], bool] = lambda: False,
@@ -55,7 +62,8 @@ def run_load(
     """
 
     async def main() -> bool:
-        exchanges = Exchanges(endpoint, origin_ns or perf_counter_ns(), on_exchange)
+        router = target if isinstance(target, Router) else Router([target])
+        exchanges = Exchanges(router, origin_ns or perf_counter_ns(), on_exchange)
         pacer = _Pacer(exchanges, load)
         sending = pacer.closed_loop() if load.schedule is None else pacer.open_loop(load.schedule)
         watching = exchanges.watch(lambda: interrupts.requested() or give_up())
@@ -162,7 +170,7 @@ class _Pacer:
                 while exchanges.now() < due_ns:
                     await asyncio.sleep(0)
             connection.scheduled_ns = due_ns
-            connection.send(outgoing.data)
+            connection.send()
             await connection.ended
             if interrupts.requested():
                 # What stops us may have reached the engine too, which is no fault of its own.
@@ -175,4 +183,5 @@ class _Pacer:
                 return due_ns
             reply = await parsed
             await self._nap_until(due_ns - _LEAD_NS)
-            outgoing, connection = await self._prepare(outgoing.follow(reply))
+            following = attrs.evolve(outgoing.follow(reply), replica=connection.replica)
+            outgoing, connection = await self._prepare(following)

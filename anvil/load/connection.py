@@ -26,6 +26,8 @@ class Connection(asyncio.Protocol):
         self.parser = ReplyParser(max_tokens)
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.scheduled_ns = self.sent_ns = self.closed_ns = 0
+        self.replica = 0
+        self.request = b""
         self.closed_cleanly = True
         self.exact = True  # every read has its time of arrival from the kernel
         self.unparsed_bytes = 0
@@ -41,7 +43,8 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def send(self, request: bytes) -> None:
+    def send(self) -> None:
+        request, self.request = self.request, b""
         self._latest_ns = perf_counter_ns()
         self.sent_ns = self._latest_ns - self._origin_ns
         if self._transport is not None:

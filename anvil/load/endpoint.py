@@ -42,6 +42,10 @@ class Endpoint:
     ca_file: str | None = None
     headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)  # secrets among them
 
+    def __reduce__(self) -> tuple[type["Endpoint"], tuple[Any, ...]]:
+        """For another process: a TLS context cannot be pickled."""
+        return Endpoint, attrs.astuple(self, recurse=False)
+
     @cached_property
     def parts(self) -> SplitResult:
         return urlsplit(self.url)
@@ -80,6 +84,13 @@ class Endpoint:
             route: f"POST {base}/{path} HTTP/1.1\r\n{lines}".encode()
             for route, path in (("chat", "chat/completions"), ("completions", "completions"))
         }
+
+    def readdressed(self, request: bytes, to: "Endpoint") -> bytes:
+        """One of our requests, for another replica."""
+        if to is self:
+            return request
+        route = next(route for route, head in self._heads.items() if request.startswith(head))
+        return to._heads[route] + request[len(self._heads[route]) :]
 
     def encode(
         self,

@@ -16,9 +16,9 @@ import attrs
 from anvil.formats.records import CLIENT_ERROR
 from anvil.load import stamped
 from anvil.load.connection import Connection
-from anvil.load.endpoint import Endpoint
 from anvil.load.lag import LagMonitor
 from anvil.load.reply import Reply
+from anvil.load.router import Router
 
 _SLICE_NS = 250_000
 _MAX_UNPARSED_BYTES = 32 * 1024 * 1024
@@ -34,6 +34,7 @@ class Outgoing:
     data: bytes
     max_tokens: int
     follow: "Callable[[Reply], Outgoing] | None" = None  # makes the conversation's next turn
+    replica: int | None = None  # the one whose cache holds its start
 
 
 @attrs.frozen
@@ -48,13 +49,15 @@ class Exchange:
     first_lag_ns: int
     end_lag_ns: int
     max_lag_ns: int
+    replica: int
 
 
 class Exchanges:
     def __init__(
-        self, endpoint: Endpoint, origin_ns: int, on_exchange: Callable[[Exchange], None]
+        self, router: Router, origin_ns: int, on_exchange: Callable[[Exchange], None]
     ) -> None:
-        self._endpoint = endpoint
+        self._router = router
+        self._idle_timeout_s = router.endpoints[0].idle_timeout_s
         self._origin_ns = origin_ns
         self._on_exchange = on_exchange
         self._loop = asyncio.get_running_loop()
@@ -71,8 +74,10 @@ class Exchanges:
 
     async def connect(self, outgoing: Outgoing) -> Connection:
         """Where it cannot connect, the connection has already ended with that failure."""
-        endpoint = self._endpoint
         connection = Connection(self._origin_ns, outgoing.max_tokens, self._enqueue)
+        connection.replica = self._router.take(outgoing.replica)
+        endpoint = self._router.endpoints[connection.replica]
+        connection.request = self._router.endpoints[0].readdressed(outgoing.data, endpoint)
         self._open[connection] = outgoing.index
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
@@ -93,6 +98,7 @@ class Exchanges:
 
     def retire(self, connection: Connection) -> asyncio.Future[Reply]:
         """Have an ended request parsed and reported, as the loop finds time."""
+        self._router.give_back(connection.replica)
         connection.closed_ns = max(connection.closed_ns, connection.sent_ns)
         parsed = self._retired[connection] = self._loop.create_future()
         self._enqueue(connection)
@@ -144,15 +150,14 @@ class Exchanges:
             alone = connection.exact and reply.chunks_ns[1:2] > [first]
             first_lag = 0 if alone else longest(sent, first, first)
             lags = first_lag, longest(sent, end, end), longest(sent, first, end)
-        self._on_exchange(
-            Exchange(index, reply, connection.scheduled_ns, sent, connection.closed_ns, *lags)
-        )
+        times = connection.scheduled_ns, sent, connection.closed_ns
+        self._on_exchange(Exchange(index, reply, *times, *lags, connection.replica))
         if not parsed.cancelled():
             parsed.set_result(reply)
 
     async def watch(self, should_stop: Callable[[], bool]) -> None:
         """Ends stalled requests. Returns when the whole loop should stop."""
-        limit_ns = int(self._endpoint.idle_timeout_s * 1e9)
+        limit_ns = int(self._idle_timeout_s * 1e9)
         while not should_stop():
             await asyncio.sleep(_WATCH_S)
             gc.collect(0)
@@ -173,6 +178,6 @@ class Exchanges:
         # If we were the ones who stood still, the reply may be waiting in the socket.
         we_stalled = self._lag.longest(since_ns, self.now(), self.now()) > _WATCH_S * 1e9
         if (connection.parser.last_event_ns or 0) < since_ns and not we_stalled:
-            limit_s = self._endpoint.idle_timeout_s
+            limit_s = self._idle_timeout_s
             connection.parser.fail("stalled", f"Nothing came for {limit_s:g} s (idle_timeout).")
             connection.end()

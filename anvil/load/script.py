@@ -35,7 +35,7 @@ class Script:
     cell: Cell
     repeat: int
     key: str
-    endpoint: Endpoint
+    endpoints: Sequence[Endpoint]  # one for each replica
     controls: Mapping[str, Any]
     corpus: Corpus
     checks: checks.Checks
@@ -52,7 +52,7 @@ class Script:
         messages = prompt.messages
         if prompt.folder is not None:
             messages = inline_images(messages, prompt.folder)
-        return self.endpoint.encode(messages, max_tokens, self.controls, self.cell.endpoint)
+        return self.endpoints[0].encode(messages, max_tokens, self.controls, self.cell.endpoint)
 
     def priming(self) -> Load:
         """One token each, so that speculation has no earlier answer to copy from."""
@@ -62,7 +62,9 @@ class Script:
             unused = self.checks.instruction(checks.UNUSED)
             return self._encode(self.corpus.prompt(number, self._nonce(number), unused), 1)
 
-        return batch(self.cell.primed, self.cell.concurrency or 4, 1, encode)
+        replicas = len(self.endpoints)
+        count = replicas if self.cell.shared_prefix else self.cell.primed
+        return batch(count, self.cell.concurrency or 4, 1, encode, lambda n: n % replicas)
 
     def load(self, worker: int = 0, workers: int = 1) -> Load:
         cell = self.cell
@@ -89,7 +91,10 @@ class Script:
         index, number = self._take_index(), nonces.prompt_number(conversation, self.cell.pool)
         nonce = self._nonce(number)
         prompt = self.corpus.prompt(number, nonce, self.checks.instruction(index))
-        return self._outgoing(_Sent(conversation, nonce, prompt, (index,)))
+        outgoing = self._outgoing(_Sent(conversation, nonce, prompt, (index,)))
+        if self.cell.primed and not self.cell.shared_prefix:  # every replica has a shared prefix
+            return attrs.evolve(outgoing, replica=number % len(self.endpoints))
+        return outgoing
 
     def _outgoing(self, sent: _Sent) -> Outgoing:
         prompt, index = sent.prompt, sent.indexes[-1]
@@ -125,6 +130,7 @@ class Script:
             index=index,
             conversation=sent.conversation,
             turn=len(sent.indexes),
+            replica=exchange.replica,
             nonce=sent.nonce,
             prompt_sha256=hashlib.sha256(msgspec.json.encode(prompt.messages)).hexdigest(),
             prompt_words=prompt.words,

@@ -1,5 +1,7 @@
 """The size of a frozen job, and the gates as anvil has read them."""
 
+from itertools import pairwise
+
 import attrs
 from rich.console import Console
 
@@ -29,6 +31,8 @@ class Size:
 
 def size_of(plan: Plan) -> Size:
     launches = plan.blocks * len(plan.arms)
+    arms = [plan.arms[name] for name in plan.order[0]]
+    shared = sum(one.shares_launch_with(other) for one, other in pairwise(arms))
     sent = [
         (cell, launches * (cell.requests or 0) * cell.turns * cell.repeats) for cell in plan.cells
     ]
@@ -40,7 +44,7 @@ def size_of(plan: Plan) -> Size:
         blocks=plan.blocks,
         arms=len(plan.arms),
         cells=len(plan.cells),
-        launches=launches,
+        launches=launches - plan.blocks * shared,
         requests=sum(count for _, count in sent),
         prompt_tokens=sum(count * (cell.context or 0) for cell, count in sent),
         output_tokens=sum(count * cell.output_tokens for cell, count in sent),
@@ -71,6 +75,14 @@ def print_job(console: Console, plan: Plan, plan_sha256: str) -> None:
         rows.append(("inputs", wording.some(sorted(plan.inputs))))
     if plan.suites:
         rows.append(("quality", wording.count(size.suite_cases, "case")))
+    if plan.restore:
+        rows.append(
+            ("restore", f"stops {', '.join(plan.restore.engine.urls or ())}, and brings it back")
+        )
+    if plan.deadline_s and plan.working_s:
+        rows.append(
+            ("deadline", f"{duration(plan.deadline_s)}, with {duration(plan.working_s)} for work")
+        )
     listing(console, rows)
     heading(console, "Gates")
     gates = [

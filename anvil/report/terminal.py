@@ -17,7 +17,13 @@ from anvil.report.console import plain
 
 _STYLES = {"pass": "green", "promote": "green", "fail": "red", "reject": "red"}
 _MOST_FAILURES = 10
-_WHERE_KNOWN = ("goodput_req_s", "slo_attainment", "slo_max_load", "spec_accept_len")
+_WHERE_KNOWN = (
+    "goodput_req_s",
+    "slo_attainment",
+    "slo_max_load",
+    "spec_accept_len",
+    "tokens_per_joule",
+)
 
 
 def _status(word: str | None) -> Text:
@@ -48,6 +54,14 @@ def _print(console: Console, table: Table) -> None:
         console.print(line, soft_wrap=True)
 
 
+def print_checks(console: Console, checks: Iterable[tuple[str, bool, str]]) -> None:
+    rows = [
+        (_status("pass" if passed else "fail"), name, detail) for name, passed, detail in checks
+    ]
+    if rows:
+        listing(console, rows)
+
+
 def print_decision(console: Console, summary: Summary) -> None:
     attempt = f", attempt {summary.attempt}" if summary.attempt > 1 else ""
     title = f"{summary.campaign_id} (plan {(summary.plan_sha256 or '')[:12]}{attempt})"
@@ -59,6 +73,9 @@ def print_decision(console: Console, summary: Summary) -> None:
     _windows(console, summary)
     _quality(console, summary)
     _gates(console, summary)
+    if (last := summary.restoration[-1:]) and (len(last[0].checks) > 2 or not last[0].passed):
+        heading(console, "Restoration")
+        print_checks(console, ((c.name, c.passed, c.detail) for c in last[0].checks))
     _verdict(console, summary)
     if summary.failures:
         heading(console, "Failures")

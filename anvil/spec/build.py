@@ -6,17 +6,17 @@ from typing import Any
 import attrs
 
 from anvil.decide.gates import GATES
-from anvil.errors import BadInput, suggest
-from anvil.formats.plan import PLAN_VERSION, RULES_VERSION, Arm, Plan, Suite
-from anvil.formats.units import chooser, show
+from anvil.errors import BadInput
+from anvil.formats.plan import PLAN_VERSION, RULES_VERSION, Plan, Suite
+from anvil.formats.units import chooser
+from anvil.spec.arms import Arms
 from anvil.spec.campaign import CampaignFile
 from anvil.spec.cells import Workloads
 from anvil.spec.document import Document
 from anvil.spec.gates import resolve_gate
-from anvil.spec.inherit import Source, Sources, Written
+from anvil.spec.inherit import Source, Sources
 from anvil.spec.pins import Hasher, Unpinnable
-from anvil.spec.request import request_for
-from anvil.spec.resolve import Recipe
+from anvil.spec.restore import resolve_restore
 from anvil.spec.validate import validate
 from anvil.suites import SUITES
 from anvil.suites.base import SuiteTable
@@ -39,7 +39,6 @@ def build_plan(path: Path, hasher: Hasher | None = None) -> Built:
     campaign = validate(CampaignFile, document.data, document)
     if not (campaign.workloads or campaign.suites):
         raise document.error(("workloads",), "Nothing would be measured. Add a [workloads.NAME].")
-    incumbent = _incumbent(campaign, document)
     workloads = Workloads(campaign.workloads, sources)
     cells, notes = workloads.cells, workloads.notes
     tables = {name: _suite_table(name, data, document) for name, data in campaign.suites.items()}
@@ -50,29 +49,13 @@ def build_plan(path: Path, hasher: Hasher | None = None) -> Built:
     }
     efforts = {cell.reasoning_effort for cell in cells}
     efforts.update(effort for suite in suites.values() for effort in suite.reasoning_effort)
-    recipes, requests = {}, {}
-    for name, arm in sorted(campaign.arms.items()):
-        named = Written(arm.recipe, sources.campaign, ("arms", name, "recipe"))
-        recipes[name] = Recipe(sources, named)
-        requests[name] = request_for(
-            campaign, name, efforts != {"default"}, sources.campaign, notes
-        )
-        _check_fit(workloads, tables, name, recipes[name].model.context_tokens, document)
+    restore = resolve_restore(campaign.restore, sources) if campaign.restore else None
+    written = Arms(campaign, sources, restore, efforts != {"default"})
+    for name, recipe in written.recipes.items():
+        _check_fit(workloads, tables, name, recipe.model.context_tokens, document)
 
     hasher = hasher or Hasher()
-    arms = {
-        name: Arm.model_validate(
-            {
-                "role": "incumbent"
-                if name == incumbent
-                else campaign.arms[name].role or "candidate",
-                "model": recipe.model,
-                "engine": recipe.engine(hasher),
-                "request": requests[name],
-            }
-        )
-        for name, recipe in recipes.items()
-    }
+    arms = written.resolve(hasher)
     plan = Plan.model_validate(
         {
             "schema": PLAN_VERSION,
@@ -81,9 +64,11 @@ def build_plan(path: Path, hasher: Hasher | None = None) -> Built:
             "seed": campaign.seed,
             "blocks": campaign.blocks,
             "idle_timeout_s": campaign.idle_timeout,
-            "incumbent": incumbent,
+            "deadline_s": campaign.deadline,
+            "restore": restore,
+            "incumbent": written.incumbent,
             "arms": arms,
-            "order": _order([incumbent, *sorted(set(arms) - {incumbent})], campaign),
+            "order": written.order(arms),
             "cells": cells,
             "inputs": {name: _digest(hasher, sources.root / name) for name in workloads.inputs},
             "suites": suites,
@@ -94,7 +79,19 @@ def build_plan(path: Path, hasher: Hasher | None = None) -> Built:
     for name, gate in gates.items() if not plan.is_scout else ():
         if reason := GATES[gate.kind].hopeless(gate, plan):
             raise document.error(("gates", name, gate.kind), f"No result could pass. {reason}")
-    notes += [note for recipe in recipes.values() for note in recipe.notes]
+    if plan.working_s is not None and plan.working_s <= plan.least_block_s:
+        kept_s = (plan.deadline_s or 0) - plan.working_s
+        raise document.error(
+            ("deadline",),
+            f"No block could finish: {kept_s:,.0f} s of this are kept back to restore the host"
+            + (", by restore.timeout" if restore else "")
+            + (
+                f", and a block takes over {plan.least_block_s:,.0f} s."
+                if plan.least_block_s
+                else "."
+            ),
+        )
+    notes += written.notes
     if gates and not plan.candidates:
         notes.append("No arm is a candidate, so the gates will judge nothing.")
     return Built(plan, list(sources.read.values()), list(dict.fromkeys(notes)))
@@ -105,28 +102,6 @@ def _digest(hasher: Hasher, path: Path) -> str:
         return hasher.digest(path)
     except Unpinnable as error:
         raise BadInput(str(error)) from None
-
-
-def _incumbent(campaign: CampaignFile, document: Document) -> str:
-    claimed = sorted(name for name, arm in campaign.arms.items() if arm.role == "incumbent")
-    name = campaign.incumbent or (claimed[0] if claimed else "incumbent")
-    if name not in campaign.arms:
-        if campaign.incumbent:
-            message = f"There is no arm {show(name)}. {suggest(name, campaign.arms)}"
-            raise document.error(("incumbent",), message)
-        first = next(iter(campaign.arms))
-        message = f'No arm is the incumbent. Name one so, or put incumbent = "{first}" at the top.'
-        raise document.error(("arms",), message)
-    for other, arm in campaign.arms.items():
-        if arm.role and (arm.role == "incumbent") != (other == name):
-            raise document.error(("arms", other, "role"), f"The incumbent is {name}. Remove this.")
-    return name
-
-
-def _order(arms: list[str], campaign: CampaignFile) -> list[list[str]]:
-    """Two arms alternate and more rotate, so that drift favours none of them."""
-    starts = ((campaign.seed + block) % len(arms) for block in range(campaign.blocks))
-    return [arms[start:] + arms[:start] for start in starts]
 
 
 def _suite_table(name: str, data: dict[str, Any], document: Document) -> SuiteTable:

@@ -24,6 +24,7 @@ from anvil.formats.units import (
     choice,
 )
 from anvil.spec.recipe import Text
+from anvil.spec.restore import RestoreTable
 from anvil.spec.values import RequestValue
 from anvil.spec.workload import Concurrency, WorkloadTable
 
@@ -32,8 +33,10 @@ MAX_TABLES = 256
 
 
 class ArmTable(Table):
-    recipe: Text
+    recipe: Text | None = None
     """A recipe file, relative to this one."""
+    live: bool = False
+    """This arm is the service of [restore], relaunched by its own stop and start."""
     role: Annotated[str, choice(("incumbent", "candidate", "control"))] | None = None
     """A control is measured and never promoted."""
     request: dict[str, RequestValue] = {}
@@ -89,7 +92,11 @@ class CampaignFile(Table):
     """The arm in production. Default: the one named incumbent."""
     idle_timeout: Duration = Field("10m", validate_default=True)
     """A request fails after this long without an event."""
+    deadline: Duration | None = None
+    """A run has restored the host within this long of its start."""
     limitations: OneOrMany[Text] = []
+    restore: RestoreTable | None = None
+    """The live service that must be stopped for the run, and brought back."""
     arms: Annotated[dict[Name, ArmTable], Field(min_length=1, max_length=MAX_ARMS)]
     request: dict[str, RequestValue] = {}
     """Sent in every request body."""

@@ -14,6 +14,10 @@ from anvil.spec.recipe import RecipeFile, flag_key
 from anvil.spec.validate import validate
 
 MAX_EXTENDS = 32
+_ARGUMENT_LISTS = {
+    *("command", "entrypoint", "container_args"),
+    *("stop", "start", "drain", "admit", "check"),
+}
 
 Place = tuple[str, ...]
 
@@ -131,20 +135,25 @@ def _unset(merged: Merged, named: Written) -> None:
 
 def refuse_secret(written: Written) -> None:
     key, value = written.key, written.value
-    if key == ("engine", "command"):
+    if key[0] in ("engine", "restore") and key[1] in _ARGUMENT_LISTS:
         # A flag that names a secret, with its value in the same argument or the next.
         pairs = [
             (*word.split("=", 1), after)
-            for word, after in zip(value, [*value[1:], ""], strict=True)
+            for word, after in zip(value, [*value[1:], ""], strict=False)
+        ]
+        pairs += [
+            (*rest[0].split("=", 1), "")
+            for name, *rest in pairs
+            if name == "--env" and "=" in rest[0]
         ]
         secret = any(
             (is_secret_name(name) and name[:1] == "-" and given[:1] not in ("", "-", "$"))
             or (is_secret_variable(name) and name.isupper() and rest and len(given) > 3)
             for name, given, *rest in pairs
         )
-    elif key[:2] == ("engine", "header_env"):
+    elif key[0] != "request" and key[1] == "header_env":
         secret = False
-    elif key[:2] == ("engine", "headers"):
+    elif key[0] != "request" and key[1] == "headers":
         secret = is_secret_variable(key[-1].replace("-", "_")) or key[-1].lower() == "cookie"
     elif key[:2] == ("engine", "env"):
         secret = is_secret_variable(key[-1]) and value.lower() not in (

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from anvil.engines import DIALECTS
-from anvil.formats.units import Duration, OneOrMany, Table, Tokens, choice, show
+from anvil.formats.units import Axis, Duration, OneOrMany, Table, Tokens, Whole, choice, show
+from anvil.spec.container import ContainerKeys, Gpus
 from anvil.spec.values import FlagValue, Setting, Variable
 
 Text = Annotated[str, Field(min_length=1)]
@@ -52,6 +53,9 @@ def _header_value(value: str) -> str:
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 
 
+Url = Annotated[str, AfterValidator(_url)]
+
+
 def _argument_list(value: Any) -> Any:
     joined = isinstance(value, list) and len(value) == 1 and " -" in str(value[0])
     if isinstance(value, str) or joined:
@@ -60,6 +64,9 @@ def _argument_list(value: Any) -> Any:
             '["my-server", "--port", "{port}"].'
         )
     return value
+
+
+Arguments = Annotated[list[Setting], BeforeValidator(_argument_list)]
 
 
 def flag_key(name: str) -> str:
@@ -89,14 +96,10 @@ class ModelTable(Table):
     """Freezing refuses a prompt and answer that would not fit in this."""
 
 
-class EngineTable(Table):
+class ConnectionKeys(Table):
+    """How to talk to a server."""
+
     kind: Annotated[str, choice(DIALECTS)] = "openai"
-    command: (
-        Annotated[list[Setting], Field(min_length=1), BeforeValidator(_argument_list)] | None
-    ) = None
-    """Starts the server. {host}, {port} and {model} are filled in."""
-    url: Annotated[str, AfterValidator(_url)] | None = None
-    """A server that already runs, with or without /v1."""
     base_path: Annotated[str, AfterValidator(_base_path)] = "/v1"
     """What lies between the server's root and /chat/completions."""
     ca_file: Text | None = None
@@ -105,11 +108,24 @@ class EngineTable(Table):
     """Sent with every request."""
     header_env: dict[HeaderName, Variable] = {}
     """Secret headers, each with the environment variable that holds its value."""
+    api_key_env: Variable | None = None
+    """The environment variable that holds the server's API key."""
+    gpus: Gpus | None = None
+    """Indexes or UUIDs, shared out evenly among the replicas; or "all"."""
+
+
+class EngineTable(ConnectionKeys, ContainerKeys):
+    command: Arguments | None = None
+    """Starts the server, or is its container's arguments. {host}, {port} and {model} are filled."""
+    entrypoint: Annotated[Arguments, Field(min_length=1)] | None = None
+    """Replaces the image's own."""
+    url: Axis[Url] | None = None
+    """A server that already runs, with or without /v1; or a list of its replicas."""
+    replicas: Annotated[Whole, Field(ge=1, le=64)] | None = None
+    """Each has its own GPUs and port. Default: 1."""
     ready_timeout: Duration = Field("30m", validate_default=True)
     pins: OneOrMany[Text] = []
     """Files or folders that are hashed into the plan, and checked again before use."""
-    api_key_env: Variable | None = None
-    """The environment variable that holds the server's API key."""
     pass_env: OneOrMany[Variable] = []
     """Secrets that the server may see."""
     flags: Annotated[dict[str, FlagValue], AfterValidator(_flags)] = {}

@@ -4,14 +4,15 @@ import os
 from typing import Any
 
 from anvil.engines import DIALECTS
-from anvil.formats.plan import Engine, Model
+from anvil.formats.plan import Container, Engine, Model, Mount
+from anvil.spec.container import ContainerKeys, is_volume, options
 from anvil.spec.document import missing_file
 from anvil.spec.inherit import Merged, Source, Sources, Written, merged_recipe
 from anvil.spec.pins import Hasher, Unpinnable
 from anvil.spec.recipe import EngineTable
 from anvil.spec.values import as_text
 
-_OWN_HOSTS = ("{host}", "127.0.0.1")
+_CONTAINER_KEYS = (*ContainerKeys.model_fields, "entrypoint")
 
 
 class Recipe:
@@ -58,77 +59,165 @@ class Recipe:
         items = sorted(self._merged.items(), key=lambda item: item[0])
         return [(key[2:], written) for key, written in items if key[:2] == ("engine", table)]
 
+    def _first_of(self, *names: str) -> Written | None:
+        return next(
+            (w for key, w in self._merged.items() if key[0] == "engine" and key[1] in names), None
+        )
+
     def _resolve_engine(self) -> Engine:
-        url, command = self._get("url"), self._get("command")
-        flags, env = self._flags(), self._under("env")
-        if url:
-            launching = [
-                ("engine", "command"),
-                *(("engine", "flags", *k) for k, _ in self._under("flags")),
-            ]
-            launching += [("engine", "env", *key) for key, _ in env]
-            if clash := next((key for key in launching if key in self._merged), None):
-                name = ".".join(clash[:2])
+        urls, command = self._get("url"), self._get("command")
+        dialect, container = DIALECTS[self._get("kind")], self._container()
+        flags = self._flags(container)
+        env = {key[0]: self._rebased(w.value, w.source) for key, w in self._under("env")}
+        if urls:
+            if clash := self._first_of("command", "image", "flags", "env"):
                 raise self._merged["engine", "url"].error(
-                    f"A server that already runs takes no {clash[1]}. Remove one of the two, or "
-                    f'drop an inherited one with unset = ["{name}"].'
+                    f"A server that already runs takes no {clash.key[1]}. Remove one of the two, "
+                    f'or drop an inherited one with unset = ["engine.{clash.key[1]}"].'
                 )
-        elif not (command := command or DIALECTS[self._get("kind")].default_command(flags)):
+        elif command == [] and not container:
+            raise self._merged["engine", "command"].error("This cannot be empty.")
+        elif command is not None:
+            missing = [f for f in dialect.reporting_flags if f not in (*command, *flags)]
+            if missing and command:
+                message = f"Without {' and '.join(missing)}, the engine will report less."
+                self._note(self._merged["engine", "command"], message)
+        elif container and not dialect.program:
+            command = []
+        elif not dialect.program:
             raise self._top.document.error(
-                ("engine",), 'Say how to reach the server: command = ["..."] or url = "http://...".'
+                ("engine",),
+                'Say how to reach the server: command = ["..."], image = "..." or '
+                'url = "http://...".',
             )
+        else:
+            start = dialect.image_program if container else dialect.program
+            if container and container.entrypoint:
+                start = ()
+            elif container:
+                container = container.model_copy(update={"entrypoint": dialect.image_entrypoint})
+            command = [*start, *dialect.default_arguments(self.model, flags)]
         engine = Engine(
             kind=self._get("kind"),
-            url=url,
+            urls=urls,
+            container=container,
+            replicas=self._replicas(urls),
+            gpus=self._get("gpus"),
             base_path=self._get("base_path"),
-            ca_file=self._ca_file(url),
+            ca_file=self._ca_file(urls),
             headers={key[0]: written.value for key, written in self._under("headers")},
             header_env={key[0]: written.value for key, written in self._under("header_env")},
             command=command,
-            folder=None if url else self._folder,
+            folder=None if urls else self._folder,
             flags=flags,
-            env={key[0]: self._rebased(written.value, written.source) for key, written in env},
+            env={} if urls else dialect.default_env(self.model) | env,
             pins={},
             ready_timeout_s=self._get("ready_timeout"),
             api_key_env=self._get("api_key_env"),
             pass_env=tuple(sorted(set(self._get("pass_env")))),
         )
-        if command and not any("{port}" in w for w in (*engine.arguments(), *engine.env.values())):
-            raise self._merged["engine", "command"].error(
-                "Nothing tells the server its port. anvil picks a free one for each launch: put "
-                "{port} in command, flags or env."
+        self._check_port(engine)
+        if engine.gpus is not None and not container and "CUDA_VISIBLE_DEVICES" in env:
+            raise self._merged["engine", "gpus"].error(
+                "This sets CUDA_VISIBLE_DEVICES, and so does engine.env. Remove one of the two."
             )
         return engine
 
-    def _ca_file(self, url: str | None) -> str | None:
+    def _note(self, written: Written, message: str) -> None:
+        self.notes.append(written.source.document.explain(written.key, message))
+
+    def _check_port(self, engine: Engine) -> None:
+        container = engine.container
+        words = [*engine.arguments(), *engine.env.values()]
+        words += [*container.args, *(container.entrypoint or ())] if container else []
+        if engine.urls or (container and container.port) or any("{port}" in w for w in words):
+            return
+        written = self._first_of("image") or self._merged["engine", "command"]
+        raise written.error(
+            "Nothing tells the server its port. anvil picks a free one for each launch: put "
+            "{port} in command, flags or env" + (", or set container_port." if container else ".")
+        )
+
+    def _replicas(self, urls: list[str] | None) -> int:
+        asked, gpus = self._get("replicas"), self._get("gpus")
+        if urls and asked not in (None, len(urls)):
+            raise self._merged["engine", "replicas"].error(
+                f"Each url is one replica, and there are {len(urls)}. Remove this."
+            )
+        replicas: int = len(urls) if urls else asked or 1
+        if gpus and not urls and len(gpus) % replicas:
+            raise self._merged["engine", "gpus"].error(
+                f"These cannot be shared out evenly among {replicas} replicas. List a multiple "
+                f"of {replicas}."
+            )
+        return replicas
+
+    def _container(self) -> Container | None:
+        if not self._get("image"):
+            if stray := self._first_of(*_CONTAINER_KEYS):
+                raise stray.error("This has no effect without image. Set that, or remove this.")
+            return None
+        arguments = self._get("container_args")
+        networks = [value for name, value in options(arguments) if name in ("--network", "--net")]
+        if networks and self._get("network"):
+            raise self._merged["engine", "network"].error("container_args sets this too.")
+        on_host = "host" in (self._get("network"), *networks)
+        if on_host and self._get("container_port"):
+            raise self._merged["engine", "container_port"].error(
+                "On the host's network anvil must choose the port. Use {port}, and remove this."
+            )
+        return Container(
+            **{key: self._get(key) for key in ("image", "runtime", "entrypoint", "ipc")},
+            **{key: self._get(key) for key in ("shm_size", "memory")},
+            mounts=tuple(self._mount(text) for text in self._get("mounts")),
+            ulimits=tuple(sorted(self._get("ulimits"))),
+            host_network=on_host,
+            port=self._get("container_port"),
+            args=arguments,
+        )
+
+    def _mount(self, text: str) -> Mount:
+        written = self._merged["engine", "mounts"]
+        source, target, *rest = text.split(":")
+        how = rest[0] if rest else None
+        if not is_volume(source):
+            path = (
+                source if source[0] == "~" else self._sources.locate(source, written.source.folder)
+            )
+            return Mount(path=path, target=target, options=how)
+        if os.path.exists(self._sources.root / written.source.folder / source):
+            self._note(
+                written, f'"{source}" is a named volume. For the folder, write "./{source}".'
+            )
+        return Mount(volume=source, target=target, options=how)
+
+    def _ca_file(self, urls: list[str] | None) -> str | None:
         """It is not pinned: a renewed certificate changes nothing that is measured."""
         written = self._merged.get(("engine", "ca_file"))
         if written is None:
             return None
-        if url and not url.startswith("https:"):
+        if url := next((url for url in urls or () if not url.startswith("https:")), None):
             raise written.error(f"{url} does not use TLS. Write https://, or remove this.")
         name = self._sources.locate(written.value, written.source.folder)
         if not os.path.isfile(self._sources.root / name):
             raise written.error(missing_file(self._sources.root / name))
         return name
 
-    def _flags(self) -> dict[str, tuple[str, ...]]:
+    def _flags(self, container: Container | None) -> dict[str, tuple[str, ...]]:
+        # A published port reaches a container from outside its own loopback.
+        host = "0.0.0.0" if container and not container.host_network else "127.0.0.1"
+        ports = ("{port}", str(container.port) if container and container.port else "{port}")
         values: dict[str, Any] = {}
         for key, written in self._under("flags"):
-            if key == ("port",) and written.value != "{port}":
+            if key == ("port",) and str(written.value) not in ports:
                 raise written.error('anvil picks a free port for each launch. Write "{port}".')
-            if key == ("host",) and written.value not in _OWN_HOSTS:
-                raise written.error('A launched server listens on loopback alone. Write "{host}".')
+            if key == ("host",) and written.value not in ("{host}", host):
+                raise written.error('A launched server is reached on loopback. Write "{host}".')
             if written.value is False and len(key) == 1:
-                self.notes.append(
-                    written.source.document.explain(
-                        written.key, "false leaves the flag out. It does not pass a --no- flag."
-                    )
-                )
+                self._note(written, "false leaves the flag out. It does not pass a --no- flag.")
                 continue
             if str(written.value).startswith("~/"):
-                message = "No shell is involved, so the engine gets this ~ as it is."
-                self.notes.append(written.source.document.explain(written.key, message))
+                self._note(written, "No shell is involved, so the engine gets this ~ as it is.")
             table = values
             for name in key[:-1]:
                 table = table.setdefault(name, {})
@@ -146,6 +235,8 @@ class Recipe:
         if isinstance(value, list):
             return [self._rebased(item, source) for item in value]
         if source.folder == self._folder or not isinstance(value, str) or os.path.isabs(value):
+            return value
+        if self._get("image"):  # a path inside the container
             return value
         name = self._sources.locate(value, source.folder)
         path = self._sources.root / name

@@ -192,7 +192,7 @@ def test_a_server_that_is_swapped_between_blocks_is_not_promoted():
         ({"model": {"quantization": "fp8"}}, set()),
         ({"model": {"quantization": "fp8", "id": "other"}}, {"confounded"}),
         ({"model": {"revision": None}}, {"unpinned"}),
-        ({"engine": {"command": None, "url": "http://127.0.0.1:1"}}, {"not-relaunched"}),
+        ({"engine": {"command": None, "urls": ["http://127.0.0.1:1"]}}, {"not-relaunched"}),
         ({"engine": {"command": ["anvil", "sim"]}}, {"simulated"}),
     ],
 )

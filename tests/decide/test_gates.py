@@ -15,6 +15,7 @@ from tests.support.synthetic import (
     make_evidence,
     make_plan,
     requests,
+    restored,
     speeds,
 )
 
@@ -277,10 +278,17 @@ def test_a_pass_rate_must_hold_for_each_effort(wrong_blocks, status):
 
 
 @pytest.mark.parametrize(
-    ("restored", "status"), [(journal.Restored(survivors=[41]), "fail"), (None, "inconclusive")]
+    ("history", "status"),
+    [
+        ([restored(False)], "fail"),
+        ([restored(False, accepted="It is fine.")], "fail"),
+        ([restored(False, marker="1" * 32), restored()], "fail"),
+        ([], "inconclusive"),
+        ([restored(marker="1" * 32)], "inconclusive"),
+    ],
 )
-def test_a_host_that_is_not_restored_stops_a_promotion_and_blames_no_candidate(restored, status):
-    result = decided(make_plan(FASTER), speeds(new=2), restored=restored)
+def test_a_host_that_is_not_restored_stops_a_promotion_and_blames_no_candidate(history, status):
+    result = decided(make_plan(FASTER), speeds(new=2), restored=history)
     assert (result.status("exact-incumbent-restoration"), result.verdict) == (
         status,
         "inconclusive",

@@ -98,7 +98,7 @@ def test_unknown_is_null_and_never_zero():
     lone = request(tokens=1, chunks_ns=[10**9], visible_ns=None, cached_tokens=None)
     unknown = {name for name, value in figures([lone]).items() if value is None}
     families = ("ttft", "tpot", "decode", "chunk_gap", "prefix_cache", "spec")
-    families += ("goodput", "slo", "engine", "preemptions", "kv_cache")
+    families += ("goodput", "slo", "engine", "preemptions", "kv_cache", "gpu", "tokens_per")
     assert unknown == {name for name in METRICS if name.startswith(families)}
     assert set(figures(requests(errors=4)).values()) == {None}
 

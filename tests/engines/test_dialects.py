@@ -50,8 +50,9 @@ def test_llama_cpp_gives_its_identity_and_counters():
         )
 
 
-def test_vllm_is_read_as_a_compatible_server():
-    dialect = DIALECTS["openai"]
+@pytest.mark.parametrize("kind", ["vllm", "openai"])
+def test_vllm_gives_its_identity_token_counts_and_counters(kind):
+    dialect = DIALECTS[kind]
     with replaying("vllm") as api:
         assert dialect.identity(api)["version"].startswith("0.32")
         assert dialect.count_tokens(api, "chat", []) == 2

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from anvil.lab import logs, tree
-from anvil.lab.process import EngineProcess, free_port
+from anvil.lab.process import EngineProcess, free_ports
 from tests.support.lab import is_gone, wait_for
 
 LISTEN = """
@@ -26,7 +26,7 @@ def launch(tmp_path):
     marker, started = secrets.token_hex(16), []
 
     def start(*command):
-        started.append(EngineProcess(command, tmp_path, os.environ, marker))
+        started.append(EngineProcess(command, tmp_path, os.environ, marker, marker))
         return started[0], marker
 
     yield start
@@ -35,7 +35,7 @@ def launch(tmp_path):
 
 
 def test_the_listener_must_be_ours_alone(launch):
-    port = free_port()
+    port = free_ports(1)[0]
     engine, _ = launch(sys.executable, "-c", LISTEN, str(port))
     wait_for(lambda: engine.listener(port) == "ours", "the engine to listen")
     with socket.socket() as stranger:

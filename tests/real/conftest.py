@@ -1,16 +1,15 @@
 import pytest
 
-from anvil.demo.campaign import cache_folder
+from anvil.demo.campaign import alone_in, cache_folder
 from anvil.demo.fetch import BUILD, fetch_engine, fetch_models
 
 
 @pytest.fixture(scope="session")
 def llama():
     """Makes the recipe of a real llama.cpp server."""
-    folder = cache_folder() / "demo"
-    folder.mkdir(parents=True, exist_ok=True)
-    fetch_engine(folder, print)
-    fetch_models(folder, print)
+    with alone_in(cache_folder() / "demo") as folder:
+        fetch_engine(folder, print)
+        fetch_models(folder, print)
 
     def recipe(**flags):
         server = str(folder / f"llama.cpp-{BUILD}/bin/llama-server")

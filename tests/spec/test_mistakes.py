@@ -116,7 +116,7 @@ MISTAKES = [
         "A command is a list of arguments",
     ),
     ('"{port}"', '"8000"', "base.toml:8: engine.command: Nothing tells the server its port"),
-    ("scale = 1.0", 'host = "0.0.0.0"', "loopback alone"),
+    ("scale = 1.0", 'host = "0.0.0.0"', "reached on loopback"),
     ("scale = 1.0", '[engine]\nurl = "http://127.0.0.1:1"', 'unset = ["engine.command"]'),
     ("scale = 1.0", '[engine]\nurl = "localhost:8000"', "is not a URL"),
     ("scale = 1.0", "since = 2026-01-01", "Put it in quotes"),

@@ -49,7 +49,9 @@ def test_a_false_flag_is_left_out_with_a_note(tmp_path):
 
 
 def test_a_request_field_that_looks_misspelt_gets_a_note(tmp_path):
-    (note,) = build_plan(write(tmp_path, "temperature", "temprature")).notes
+    (note,) = (
+        n for n in build_plan(write(tmp_path, "temperature", "temprature")).notes if "sent" in n
+    )
     assert note.endswith('request.temprature: This is sent as written. Did you mean "temperature"?')
 
 
@@ -70,7 +72,7 @@ def test_a_path_starts_at_the_file_that_wrote_it(tmp_path):
 @pytest.mark.parametrize("path", ["", "/", "/v1", "/v1/", "/v1/chat/completions"])
 def test_a_url_may_come_with_or_without_v1(tmp_path, path):
     files = {NEW: f'model.id = "m"\nengine.url = "http://127.0.0.1:8000/base{path}"'}
-    assert plan_of(tmp_path, files=files).arms["new"].engine.url == "http://127.0.0.1:8000/base"
+    assert plan_of(tmp_path, files=files).arms["new"].engine.urls == ("http://127.0.0.1:8000/base",)
 
 
 def test_llama_cpp_has_a_default_command(tmp_path):
@@ -95,8 +97,13 @@ def test_an_arm_overrides_the_request_and_sampling_is_always_explicit(tmp_path):
 def test_arms_alternate_or_rotate_starting_from_the_seed(tmp_path):
     assert [order[0] for order in plan_of(tmp_path).order] == ["new", "incumbent"] * 2
     assert plan_of(tmp_path, "seed = 7", "seed = 8").order[0][0] == "incumbent"
-    three = plan_of(tmp_path, "[request]", '[arms.z]\nrecipe = "../recipes/new.toml"\n[request]')
+    third = "[request]", '[arms.z]\nrecipe = "../recipes/z.toml"\n[request]'
+    three = plan_of(
+        tmp_path, *third, files={"recipes/z.toml": 'extends = "base.toml"\nmodel.id = "z"'}
+    )
     assert [order[0] for order in three.order] == ["new", "z", "incumbent", "new"]
+    sharing = plan_of(tmp_path, *third, files={"recipes/z.toml": 'extends = "base.toml"'})
+    assert sharing.order[:2] == (("new", "z", "incumbent"), ("incumbent", "z", "new"))
 
 
 def test_only_a_scout_may_have_a_gate_that_cannot_pass(tmp_path):

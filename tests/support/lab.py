@@ -23,6 +23,7 @@ ANVIL = [sys.executable, "-m", "anvil"]
 SIM = ["anvil", "sim", "--host", "{host}", "--port", "{port}"]
 # On a busy test machine the client does run late, and most tests are not about that.
 FASTER = {"metric": "throughput_tok_s", "min_gain": "5%", "waive": ["client-saturated"]}
+LIVE = object()
 
 
 def shared(name):
@@ -130,9 +131,11 @@ class Lab:
         return path
 
     def campaign(self, arms, **campaign):
-        """Each arm is a URL, the simulator's flags, or a table with a whole `engine`."""
+        """Each arm is LIVE, URLs, the simulator's flags, or a table with a whole `engine`."""
         for name, arm in arms.items():
-            if isinstance(arm, str):
+            if arm is LIVE:
+                continue
+            if isinstance(arm, str | list):
                 arm = {"engine": {"url": arm}}
             elif "engine" not in arm:
                 arm = {"engine": {"command": SIM, "flags": {"first-token-ms": 5, **arm}}}
@@ -145,7 +148,10 @@ class Lab:
                 "blocks": 3,
                 "gates": {"faster": FASTER},
                 **campaign,
-                "arms": {name: {"recipe": f"{name}.toml"} for name in arms},
+                "arms": {
+                    name: {"live": True} if arm is LIVE else {"recipe": f"{name}.toml"}
+                    for name, arm in arms.items()
+                },
                 "workloads": {name: _with_small_sizes(table) for name, table in workloads.items()},
             },
         )
@@ -175,12 +181,12 @@ class Lab:
         self.campaign({"incumbent": url}, blocks=1, gates={}, workloads={"w": workload})
         return self.run_here(workers)
 
-    def start(self, *args):
+    def start(self, *args, output=subprocess.DEVNULL):
         child = subprocess.Popen(
             [*ANVIL, *map(str, args)],
             cwd=self.folder,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
             start_new_session=True,
         )
         self._children.append(child)

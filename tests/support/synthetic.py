@@ -16,6 +16,12 @@ from anvil.suites.context import secret_code
 OBJECT = journal.Object(sha256="0" * 64)
 ERROR = Failure("http_error", "HTTP 500: broken")
 TEMPLATE = 20
+TAKEN = journal.HostTaken(marker="0" * 32, host="h", runtimes=[], live=None)
+
+
+def restored(passed=True, **fields):
+    check = journal.Check(name="processes", passed=passed, detail="These would not die: 7.")
+    return journal.Restored(**{"marker": TAKEN.marker, "by": "run", "checks": [check]} | fields)
 
 
 def request(index=0, sent=0.0, first=100.0, end=1000.0, tokens=10, **fields):
@@ -154,7 +160,6 @@ def make_evidence(plan, records, launch=None, answer=None, **fields):
     def one(arm, block):
         made = Launch(
             arm=arm,
-            marker="",
             ready=journal.Ready(arm=arm, ready_s=1, identity={"version": "1"}, simulated=False),
             warm_up=journal.WarmedUp(
                 arm=arm, unrelated=probes(0, TEMPLATE), repeated=[], others=[]
@@ -189,7 +194,8 @@ def make_evidence(plan, records, launch=None, answer=None, **fields):
         plan_sha256="0" * 64,
         created=created,
         parts=parts,
-        restored=journal.Restored(survivors=[]),
+        taken=(TAKEN,),
+        restored=(restored(),),
     )
     return attrs.evolve(evidence, **fields)
 

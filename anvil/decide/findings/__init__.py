@@ -1,6 +1,6 @@
 """The limitations that anvil derives for itself."""
 
-from anvil.decide.findings import lag, measurement, provenance
+from anvil.decide.findings import hardware, lag, measurement, provenance
 from anvil.decide.findings.base import Finding
 from anvil.decide.results import Results
 
@@ -10,6 +10,7 @@ _FINDERS = (
     measurement.breaches,
     measurement.unequal_output,
     lag.client_saturated,
+    hardware.gpus,
     measurement.unreported,
     measurement.short_of_label,
     provenance.history,

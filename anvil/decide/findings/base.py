@@ -23,6 +23,8 @@ EFFECTS: dict[str, Effect] = {
     "foreign-traffic": "voids",
     "client-saturated": "voids",
     "tokens-estimated": "voids",
+    "gpu-throttled": "voids",
+    "gpu-shared": "voids",
 }
 WAIVABLE = tuple(code for code in EFFECTS if code != "no-replication")
 

@@ -96,6 +96,10 @@ def recipes(results: Results) -> Iterator[Finding]:
     arms = sorted(results.plan.arms.items())
     for name, arm in arms:
         words = [*arm.engine.arguments(), *(f"{k}={v}" for k, v in arm.engine.env.items())]
+        if container := arm.engine.container:
+            words += [*container.args, *(container.entrypoint or ())]
+        said = reported(results.evidence, name).items()
+        words += [f"{field}={value}" for field, values in said for value in values]
         if faked := _FAKED.search(" ".join(words)):
             yield Finding(
                 code="faked-acceptance",
@@ -104,7 +108,7 @@ def recipes(results: Results) -> Iterator[Finding]:
                 remedy="Remove that setting.",
                 arms=(name,),
             )
-    if standing := tuple(name for name, arm in arms if arm.engine.url):
+    if standing := tuple(name for name, arm in arms if not arm.is_relaunched):
         yield Finding(
             code="not-relaunched",
             message=f"{wording.some(standing)} kept running between blocks, so the verdict "
@@ -112,7 +116,7 @@ def recipes(results: Results) -> Iterator[Finding]:
             remedy="Give each recipe a command, so that every block launches it afresh.",
             arms=standing,
         )
-    if loose := tuple(name for name, arm in arms if not arm.model.revision):
+    if loose := tuple(name for name, arm in arms if not (arm.model.revision or arm.live)):
         yield Finding(
             code="unpinned",
             message=f"The model of {wording.some(loose)} has no revision, so its name may come to "
@@ -120,6 +124,16 @@ def recipes(results: Results) -> Iterator[Finding]:
             remedy="Set model.revision.",
             arms=loose,
         )
+    for name, arm in arms:
+        if (container := arm.engine.container) and "sha256:" not in container.image:
+            ran = reported(results.evidence, name).get("image_digest", [None])[0]
+            yield Finding(
+                code="unpinned",
+                message=f"The image of {name} is the tag {container.image}, which may come to "
+                "mean another image.",
+                remedy=f"Add @{ran} to it." if ran else "Name it by its digest.",
+                arms=(name,),
+            )
 
 
 def identities(results: Results) -> Iterator[Finding]:
@@ -132,7 +146,8 @@ def identities(results: Results) -> Iterator[Finding]:
             "engine": (seen.get("owned_by") or arm.engine.kind, seen.get("version")),
             "checkpoint": (arm.model.id, arm.model.revision),
             "quantization": (arm.model.quantization or "").casefold(),
-            "hardware": arm.engine.env.get("CUDA_VISIBLE_DEVICES"),
+            "hardware": ",".join(arm.engine.gpus or ())
+            or arm.engine.env.get("CUDA_VISIBLE_DEVICES"),
         }
 
     base = aspects(plan.incumbent)
@@ -149,6 +164,8 @@ def identities(results: Results) -> Iterator[Finding]:
         differing = [aspect for aspect, value in aspects(name).items() if value != base[aspect]]
         if not (seen and reported(evidence, plan.incumbent)) and "engine" in differing:
             differing.remove("engine")  # one of them never answered, so this is unknown
+        if plan.arms[name].live or plan.arms[plan.incumbent].live:
+            differing = []  # no recipe says what the live service is
         if len(differing) > 1:
             yield Finding(
                 code="confounded",

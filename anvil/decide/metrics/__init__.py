@@ -1,6 +1,6 @@
 """Every metric that a summary reports and a gate can read."""
 
-from anvil.decide.metrics import engine, latency, slo, throughput, tokens
+from anvil.decide.metrics import engine, gpu, latency, slo, throughput, tokens
 from anvil.decide.metrics.base import Figure, Metric
 from anvil.decide.samples import Samples
 
@@ -10,6 +10,7 @@ MEASURES = (
     *tokens.MEASURES,
     *slo.MEASURES,
     *engine.MEASURES,
+    *gpu.MEASURES,
 )
 METRICS: dict[str, Metric] = {m.name: m for measure in MEASURES for m in measure.metrics}
 HEADLINE = ("throughput_tok_s", "time_to_first_output_p50_ms", "tpot_p50_ms", "e2e_p50_ms")

@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import click
+
+from anvil.cli.output import json_option, lock_option, print_json, source_option
+
+
+@click.command(short_help="Put back a host that a run left unrestored.")
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option(
+    "--accept",
+    metavar="REASON",
+    help="Start nothing, and take the live service as it is now. The reason is recorded.",
+)
+@source_option
+@lock_option
+@json_option
+def restore(
+    bundle: Path, accept: str | None, source: Path | None, lock: Path | None, as_json: bool
+) -> None:
+    """Stop what a run of BUNDLE left running, start the live service, and compare it with what it
+    was. This runs the commands of the bundle's [restore] table. Exits 4 if anything differs.
+
+    \b
+    Example:
+      anvil status
+      anvil restore evidence/mtp3-vs-base-0123456789ab
+    """
+    import attrs
+    import msgspec
+
+    from anvil.evidence.bundle import bundle_folder
+    from anvil.execute import attempts, run
+    from anvil.report.console import make_console, plain
+    from anvil.report.progress import Lines
+    from anvil.report.terminal import print_checks
+
+    if accept is not None and not accept.strip():
+        raise click.BadParameter("Give a reason.", param_hint="--accept")
+    job = attempts.reopen(bundle_folder(bundle))
+    job = attempts.from_source(job, source) if source else job
+    paid = run.restore(attrs.evolve(job, lock=lock), Lines(), accept)
+    checks = [check for restored in paid for check in restored.checks]
+    exact = all(check.passed for check in checks)
+    if as_json:
+        answer = {"bundle": str(job.bundle.path), "owed": bool(paid), "restored": exact}
+        print_json(answer | {"checks": msgspec.to_builtins(checks)})
+        return
+    console = make_console()
+    print_checks(console, ((check.name, check.passed, check.detail) for check in checks))
+    outcome = "The host is restored." if exact else "The host is accepted as it is, on the record."
+    console.print(plain(outcome if paid else f"{job.bundle.path} owes this host nothing.", "bold"))

@@ -1,0 +1,49 @@
+"""Findings about the GPUs that an arm ran on."""
+
+from collections.abc import Callable, Iterator
+
+from anvil.decide import wording
+from anvil.decide.findings.base import Finding
+from anvil.decide.results import Results
+from anvil.formats.journal import GpuUse
+
+_THROTTLED_ALLOWS = 0.05
+
+
+def _worst(
+    results: Results, figure: Callable[[GpuUse], float], allowed: float
+) -> Iterator[tuple[str, float, tuple[str, ...]]]:
+    for arm in sorted(results.plan.arms):
+        over = [
+            (row.cell.id, figure(use))
+            for row in results.rows
+            for use in (row.run.finished.gpus if row.run.finished and row.arm == arm else ())
+            if figure(use) > allowed
+        ]
+        if over:
+            yield arm, max(value for _, value in over), tuple(dict(over))
+
+
+def gpus(results: Results) -> Iterator[Finding]:
+    for arm, share, cells in _worst(
+        results, lambda use: use.throttled / max(1, use.samples), _THROTTLED_ALLOWS
+    ):
+        yield Finding(
+            code="gpu-throttled",
+            message=f"Heat or the hardware slowed a GPU of {arm} for up to {share:.0%} of the "
+            f"time, in {wording.some(cells)}.",
+            remedy="Mend the cooling or power supply, or lock the clocks below where it throttles.",
+            figure=share,
+            arms=(arm,),
+            cells=cells,
+        )
+    for arm, most, cells in _worst(results, lambda use: use.strangers or 0, 0):
+        yield Finding(
+            code="gpu-shared",
+            message=f"A GPU of {arm} also ran up to {most:.0f} processes that anvil did not "
+            f"start, in {wording.some(cells)}.",
+            remedy="Stop them for the run, or give the recipe other gpus.",
+            figure=most,
+            arms=(arm,),
+            cells=cells,
+        )

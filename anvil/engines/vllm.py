@@ -1,0 +1,42 @@
+"""vLLM."""
+
+from typing import ClassVar
+
+from anvil.engines.api import Api, pick
+from anvil.engines.dialect import Defaults, Dialect, allowed, described
+from anvil.formats.journal import Identity
+from anvil.formats.plan import Model
+
+
+class Vllm(Dialect):
+    program: ClassVar = ("vllm", "serve")
+    # The image's own entry point has changed between releases, and NVIDIA's has another.
+    image_entrypoint: ClassVar = ("vllm", "serve")
+    reporting_flags: ClassVar = ("--enable-prompt-tokens-details",)
+    out_of_memory_signs: ClassVar = (
+        "out of memory",
+        "no available memory for the cache blocks",
+        "larger than the available kv cache",
+        "is less than desired gpu memory utilization",
+    )
+
+    def defaults(self, model: Model) -> Defaults:
+        return {
+            ("--model",): ["{model}"],
+            **super().defaults(model),
+            **described(model, "--served-model-name", "--revision", ("--max-model-len",)),
+        }
+
+    def identity(self, api: Api) -> Identity:
+        # This route is there only in development mode, which anvil never turns on.
+        config = pick(api.json("/server_info?config_format=json"), "vllm_config")
+        return super().identity(api) | allowed(
+            {
+                "quantization": pick(config, "model_config", "quantization"),
+                "tensor_parallel": pick(config, "parallel_config", "tensor_parallel_size"),
+                "speculation": pick(config, "speculative_config", "method"),
+                "rejection_sample_method": pick(
+                    config, "speculative_config", "rejection_sample_method"
+                ),
+            }
+        )

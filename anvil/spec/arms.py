@@ -1,0 +1,115 @@
+"""Resolves a campaign's arms, and the order in which each block launches them."""
+
+from typing import TypeVar
+
+from anvil.engines import DIALECTS
+from anvil.errors import suggest
+from anvil.formats.plan import Arm, Model, Restore
+from anvil.formats.units import show
+from anvil.spec.campaign import CampaignFile
+from anvil.spec.document import Document
+from anvil.spec.inherit import Sources, Written
+from anvil.spec.pins import Hasher
+from anvil.spec.request import request_for
+from anvil.spec.resolve import Recipe
+from anvil.spec.restore import same_server
+
+T = TypeVar("T")
+
+
+class Arms:
+    def __init__(
+        self, campaign: CampaignFile, sources: Sources, restore: Restore | None, has_efforts: bool
+    ) -> None:
+        self._campaign = campaign
+        self._document = document = sources.campaign.document
+        self._restore = restore
+        self.incumbent = _incumbent(campaign, document)
+        self.notes: list[str] = []
+        self._requests = {}
+        self.recipes: dict[str, Recipe] = {}
+        for name, arm in sorted(campaign.arms.items()):
+            at = ("arms", name)
+            if arm.live and not restore:
+                message = "A live arm is the service of [restore], and there is no such table."
+                raise document.error((*at, "live"), message)
+            if arm.live and arm.recipe:
+                message = "A live arm is started by [restore], and takes no recipe. Remove this."
+                raise document.error((*at, "recipe"), message)
+            if arm.recipe:
+                named = Written(arm.recipe, sources.campaign, (*at, "recipe"))
+                self.recipes[name] = Recipe(sources, named)
+                self.notes += self.recipes[name].notes
+            elif not arm.live:
+                raise document.error((*at, "recipe"), "This key is required. Add recipe = ...")
+            self._requests[name] = request_for(
+                campaign, name, has_efforts, sources.campaign, self.notes
+            )
+
+    def resolve(self, hasher: Hasher) -> dict[str, Arm]:
+        return {name: self._arm(name, hasher) for name in sorted(self._campaign.arms)}
+
+    def _arm(self, name: str, hasher: Hasher) -> Arm:
+        table, restore = self._campaign.arms[name], self._restore
+        if restore and table.live:
+            model = Model(id=restore.model or "live", served_name=restore.model)
+            engine = restore.engine
+        else:
+            model, engine = self.recipes[name].model, self.recipes[name].engine(hasher)
+            stopped = restore.engine.urls or () if restore else ()
+            if any(same_server(ours, live) for ours in engine.urls or () for live in stopped):
+                raise self._document.error(
+                    ("arms", name, "recipe"),
+                    "Its url is the service that [restore] stops, so nothing would answer. "
+                    "Replace this line with live = true.",
+                )
+        fixed = any(workload.fixed_length for workload in self._campaign.workloads.values())
+        if fixed and not DIALECTS[engine.kind].honours_fixed_length:
+            self.notes.append(
+                f"{name} is {engine.kind}, which cannot be held to a fixed_length. A cell in which "
+                "an answer ends early will be ineligible."
+            )
+        return Arm.model_validate(
+            {
+                "role": "incumbent" if name == self.incumbent else table.role or "candidate",
+                "model": model,
+                "engine": engine,
+                "request": self._requests[name],
+                "live": table.live,
+            }
+        )
+
+    def order(self, arms: dict[str, Arm]) -> list[list[str]]:
+        """Launches rotate, and so do the arms that share one, so that drift favours none."""
+        launches: list[list[str]] = []
+        for name in [self.incumbent, *sorted(set(arms) - {self.incumbent})]:
+            alike = (each for each in launches if arms[each[0]].shares_launch_with(arms[name]))
+            if shared := next(alike, None):
+                shared.append(name)
+            else:
+                launches.append([name])
+        turns = range(self._campaign.seed, self._campaign.seed + self._campaign.blocks)
+        return [
+            [name for launch in _rotated(launches, turn) for name in _rotated(launch, turn)]
+            for turn in turns
+        ]
+
+
+def _rotated(items: list[T], turn: int) -> list[T]:
+    return items[turn % len(items) :] + items[: turn % len(items)]
+
+
+def _incumbent(campaign: CampaignFile, document: Document) -> str:
+    claimed = sorted(name for name, arm in campaign.arms.items() if arm.role == "incumbent")
+    name = campaign.incumbent or (claimed[0] if claimed else "incumbent")
+    if name not in campaign.arms:
+        if campaign.incumbent:
+            message = f"There is no arm {show(name)}. {suggest(name, campaign.arms)}"
+            raise document.error(("incumbent",), message)
+        first = next(iter(campaign.arms))
+        message = f'No arm is the incumbent. Name one so, or put incumbent = "{first}" at the top.'
+        raise document.error(("arms",), message)
+    for other, arm in campaign.arms.items():
+        if arm.role and (arm.role == "incumbent") != (other == name):
+            raise document.error(("arms", other, "role"), f"The incumbent is {name}. Remove this.")
+    return name

@@ -1,0 +1,3 @@
+# TensorRT-LLM reports its counters only with these.
+return_perf_metrics: true
+enable_iter_perf_stats: true

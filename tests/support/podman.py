@@ -1,0 +1,55 @@
+"""Real Podman, with a store of its own, and an image that runs this installation of anvil."""
+
+import io
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+from tests.support.lab import ROOT
+
+# What lets Podman run inside a sandbox too.
+CONTAINERS_CONF = """
+[containers]
+default_ulimits = []
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+runtime = "runc"
+"""
+# The image is nearly empty, and borrows the host's programs.
+FOLDERS = sorted({"/usr", sys.prefix, sys.base_prefix, str(ROOT)})
+MOUNTS = [f"{folder}:{folder}:ro" for folder in FOLDERS]
+
+
+def podman(*arguments, **options):
+    result = subprocess.run(["podman", *map(str, arguments)], capture_output=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.decode().strip()
+
+
+def configure(folder: Path, monkeypatch):
+    assert shutil.which("podman"), "These tests need podman and runc."
+    (folder / "containers.conf").write_text(CONTAINERS_CONF)
+    store = f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/root"\nrunroot = "{folder}/run"\n'
+    (folder / "storage.conf").write_text(store)
+    monkeypatch.setenv("CONTAINERS_CONF", str(folder / "containers.conf"))
+    monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(folder / "storage.conf"))
+    monkeypatch.setenv("ANVIL_RUNTIME", "podman")
+
+
+def make_image(name, note=""):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for folder in ("bin", "lib", "lib64"):
+            link = tarfile.TarInfo(folder)
+            link.type, link.linkname = tarfile.SYMTYPE, f"usr/{folder}"
+            tar.addfile(link)
+        tar.addfile(tarfile.TarInfo(f"note-{note}"))
+    podman("import", "--change", f"ENV=PYTHONPATH={ROOT}", "-", name, input=archive.getvalue())
+    return "sha256:" + podman("image", "inspect", "--format", "{{.Id}}", name)
+
+
+def logs(name):
+    return subprocess.run(["podman", "logs", name], capture_output=True, text=True).stderr
