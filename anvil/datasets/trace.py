@@ -1,5 +1,6 @@
 """A recording of when requests arrived and how long they were, to be replayed."""
 
+import math
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -62,7 +63,7 @@ def _time(line: int, fields: Fields) -> _Time:
         raise BadRow(f"This line has {found}. Give a value to one of {listed(_TIME_NAMES)}.")
     name = names[0]
     value = fields.take(name)
-    if (number := _number(value)) is not None:
+    if (number := _number(value)) is not None and math.isfinite(number):
         if abs(number) >= MAX_TIMESTAMP:
             raise BadRow(f"{name} is {shown(value)}. Convert it to seconds or milliseconds.")
         unit = name.partition("_")[2] or None

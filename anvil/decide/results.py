@@ -22,7 +22,9 @@ class Results:
         self.cells = {cell.id: cell for cell in self.plan.cells}
         self.counted = evidence.counted()
         parts = self.counted.values()
-        self.rows = [row for part in parts for row in rows_of(part, self.cells, on_time)]
+        self.rows = [
+            row for part in parts for row in rows_of(part, self.cells, self.plan.arms, on_time)
+        ]
         self.quality = list(quality_runs(evidence))
         self._by_block: dict[tuple[str, str], dict[int, list[Row]]] = defaultdict(dict)
         for row in self.rows:

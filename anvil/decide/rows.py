@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import permutations
 
 import attrs
 
@@ -13,7 +14,7 @@ from anvil.decide.metrics import measure_all
 from anvil.decide.metrics.base import Figure
 from anvil.decide.metrics.slo import highest_load
 from anvil.decide.samples import Samples
-from anvil.formats.plan import Cell
+from anvil.formats.plan import Arm, Cell
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -28,7 +29,9 @@ class Row:
     breaches: dict[str, float]  # why it is ineligible, each with its figure
 
 
-def rows_of(part: Part, cells: Mapping[str, Cell], on_time: bool = False) -> list[Row]:
+def rows_of(
+    part: Part, cells: Mapping[str, Cell], arms: Mapping[str, Arm], on_time: bool = False
+) -> list[Row]:
     """With `on_time`, as they would be had the client never been late."""
     rows = []
     for arm, launch in sorted(part.launches.items()):
@@ -55,7 +58,20 @@ def rows_of(part: Part, cells: Mapping[str, Cell], on_time: bool = False) -> lis
     for row in rows:
         if row.cache.off and row.cell.id in was_warm:
             row.breaches.pop("cache-not-warm", None)
+    _compare_prompts(rows, arms)
     return rows
+
+
+def _compare_prompts(rows: list[Row], arms: Mapping[str, Arm]) -> None:
+    matched = defaultdict(list)
+    for row in rows:
+        matched[row.cell.id, row.run.repeat].append(row)
+    for row, other in (pair for group in matched.values() for pair in permutations(group, 2)):
+        # Another model may have another tokenizer, and another template.
+        share = 0.9 if arms[row.arm].model.id == arms[other.arm].model.id else 0.75
+        allowance = 32 + max(0, other.cache.overhead - row.cache.overhead)
+        if (cut := treatment.shorter_than(row.run, other.run, share, allowance)) is not None:
+            row.breaches.setdefault("prompt-truncated", cut)
 
 
 def _samples(
@@ -68,6 +84,8 @@ def _samples(
         samples = attrs.evolve(
             tally.unlagged if on_time and tally.unlagged is not None else tally.samples,
             slo=cell.slo,
+            applied=not cell.slo or treatment.load_applied(run, cell),
+            kept_up=not cell.slo or treatment.kept_up(run, cell),
             totals=treatment.counter_totals(run),
             peaks=treatment.counter_peaks(run),
             gpus=[run.finished.gpus if run.finished else []],

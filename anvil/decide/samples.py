@@ -62,6 +62,8 @@ class Samples:
     attempted: int
     window_ms: float  # first send to last end, over failed requests too
     slo: Slo | None = None
+    applied: bool = True  # the load was really put on the server, for long enough to tell
+    kept_up: bool = True  # and no queue grew under it
     max_load: float = math.nan  # of the sweep that the cell belongs to
     totals: Mapping[str, float] = attrs.Factory(dict)  # how far the engine's counters moved
     peaks: Mapping[str, float] = attrs.Factory(dict)  # the highest reading of its gauges
@@ -80,6 +82,8 @@ def pool(runs: Sequence[Samples]) -> Samples:
         gaps=Gaps.merged(run.gaps for run in runs),
         attempted=sum(run.attempted for run in runs),
         window_ms=sum(run.window_ms for run in runs),
+        applied=all(run.applied for run in runs),
+        kept_up=all(run.kept_up for run in runs),
         max_load=math.nan,
         gpus=[uses for run in runs for uses in run.gpus],
         totals={name: sum(run.totals[name] for run in runs) for name in first.totals},

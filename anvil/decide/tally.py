@@ -26,6 +26,8 @@ class Tally:
     shared_words: Column
     max_tokens: Column
     turn: Column
+    conversation: Column
+    start_ms: Column
     estimated: int  # passed requests whose tokens had to be counted as chunks
     generated_at_most: int  # for all requests; where it is not known, what was asked for
     errors: tuple[Failure, ...]
@@ -102,7 +104,7 @@ def tally(
         spans.extend((start, end, sent, request.closed_ns))
         if tokens is None or (tokens == 0 and chunks):
             tokens, estimated = len(chunks), estimated + 1
-        late = max(0, sent - request.scheduled_ns - _PROMPT_NS)
+        late = max(0, sent - request.scheduled_ns - request.accept_wait_ns - _PROMPT_NS)
         counted_late = late if from_schedule else 0
         rows.extend(
             (
@@ -111,7 +113,9 @@ def tally(
                 end - start,
                 sent - request.scheduled_ns,
                 request.first_lag_ns + counted_late,
+                request.visible_lag_ns + counted_late,
                 request.end_lag_ns + counted_late,
+                start,
                 nan if request.prompt_tokens is None else request.prompt_tokens,
                 tokens,
                 nan if request.cached_tokens is None else request.cached_tokens,
@@ -119,19 +123,20 @@ def tally(
                 request.shared_words,
                 request.max_tokens,
                 request.turn,
+                request.conversation,
             )
         )
         if len(chunks) > 1:
             gaps.add(chunks, request.max_lag_ns)
         # In a closed loop, a late client also sends the next request late.
         lost_ns += 0 if from_schedule else request.end_lag_ns + late
-        longest_ns = max(
-            longest_ns, request.first_lag_ns, request.end_lag_ns, request.max_lag_ns, late
-        )
+        lags = request.first_lag_ns, request.visible_lag_ns, request.end_lag_ns, request.max_lag_ns
+        longest_ns = max(longest_ns, late, *lags)
 
-    columns = np.frombuffer(rows, dtype=np.float64).reshape(-1, 13).T
-    columns[:6] /= _MS
-    first, visible, end_ms, delay, first_lag, end_lag = columns[:6]
+    columns = np.frombuffer(rows, dtype=np.float64).reshape(-1, 16).T
+    columns[:8] /= _MS
+    first, visible, end_ms, delay, first_lag, visible_lag, end_lag, start_ms = columns[:8]
+    prompt, completion, cached, words, shared, max_tokens, turn, conversation = columns[8:]
     starts, ends, sends, closes = np.frombuffer(spans, dtype=np.int64).reshape(-1, 4).T
     streams = _most_at_once(sends, closes)
     samples = Samples(
@@ -139,9 +144,9 @@ def tally(
         visible_ms=visible,
         end_ms=end_ms,
         delay_ms=delay,
-        prompt_tokens=columns[6],
-        completion_tokens=columns[7],
-        cached_tokens=columns[8],
+        prompt_tokens=prompt,
+        completion_tokens=completion,
+        cached_tokens=cached,
         gaps=gaps.measured(),
         attempted=len(starts),
         window_ms=float(ends.max() - starts.min()) / _MS if len(starts) else 0.0,
@@ -151,7 +156,7 @@ def tally(
         unlagged = attrs.evolve(
             samples,
             first_ms=first - first_lag,
-            visible_ms=visible - np.where(visible == first, first_lag, 0),
+            visible_ms=visible - visible_lag,
             end_ms=end_ms - end_lag,
             gaps=gaps.unlagged(),
             window_ms=samples.window_ms - lost_ns / _MS / max(1, streams),
@@ -160,10 +165,12 @@ def tally(
         samples=samples,
         unlagged=unlagged,
         longest_lag_ms=longest_ns / _MS,
-        prompt_words=columns[9],
-        shared_words=columns[10],
-        max_tokens=columns[11],
-        turn=columns[12],
+        prompt_words=words,
+        shared_words=shared,
+        max_tokens=max_tokens,
+        turn=turn,
+        conversation=conversation,
+        start_ms=start_ms,
         estimated=estimated,
         generated_at_most=generated,
         errors=tuple(failure for failure in failures if failure.kind not in MISSES),

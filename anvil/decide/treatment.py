@@ -19,6 +19,8 @@ FOREIGN_ALLOWS = 0.01
 _CHANCE_TOKENS = 2  # two openings may begin with the same word or two
 _EDGE_TOKENS = 8  # where a shared prefix ends is known in words, and so only roughly in tokens
 _LARGEST_BLOCK = 256
+_STEADY_LIFETIMES = 3
+_QUEUE_GROWTH = 0.10
 
 
 def counter_totals(run: CellRun) -> dict[str, float]:
@@ -63,6 +65,9 @@ class Cache:
         # No more than the probe has besides its own words can be template.
         shown = (min(p.cached_tokens or 0, (p.prompt_tokens or 0) - p.words) for p in unrelated)
         self.template = max([0, *shown])
+        self.overhead = min(
+            (p.prompt_tokens - p.words for p in unrelated if p.prompt_tokens), default=0
+        )
 
     def _beyond_template(self, run: CellRun) -> tuple[Column, Column, Column]:
         """For each first turn: the tokens that were cached, sent, and primed."""
@@ -99,6 +104,40 @@ def prompt_truncated(run: CellRun, cell: Cell) -> float | None:
     counted = run.tally.samples.prompt_tokens
     short = counted < np.maximum(0.9 * run.tally.prompt_words, 0.9 * (cell.context or 0) - 32)
     return float(counted[short].min()) if short.any() else None
+
+
+def shorter_than(run: CellRun, other: CellRun, share: float, allowance: float) -> float | None:
+    """The same prompts on another arm show a cut that words cannot, as in code or Chinese."""
+
+    def first_turns(of: CellRun) -> tuple[Column, Column]:
+        first = of.tally.turn == 1
+        return of.tally.conversation[first], of.tally.samples.prompt_tokens[first]
+
+    (our_numbers, ours), (their_numbers, theirs) = first_turns(run), first_turns(other)
+    _, here, there = np.intersect1d(our_numbers, their_numbers, return_indices=True)
+    short = ours[here] < share * theirs[there] - allowance
+    return float(ours[here][short].min()) if short.any() else None
+
+
+def load_applied(run: CellRun, cell: Cell) -> bool:
+    """A rate says nothing until early requests have left while others still arrive."""
+    tally = run.tally
+    if not len(tally.samples):
+        return False
+    if cell.is_open_loop:
+        return bool(np.ptp(tally.start_ms) >= _STEADY_LIFETIMES * np.median(tally.samples.end_ms))
+    at_once = len(set(tally.conversation)) if cell.think_time_s else tally.achieved_concurrency
+    return at_once >= (cell.concurrency or 0)
+
+
+def kept_up(run: CellRun, cell: Cell) -> bool:
+    """Under a rate that is too high, each request waits longer than the one before."""
+    starts, waits = run.tally.start_ms, run.tally.samples.first_ms
+    if not cell.arrivals or len(starts) < 4:
+        return True
+    early, *_, late = np.array_split(np.argsort(starts), 4)
+    growth = np.median(waits[late]) - np.median(waits[early])
+    return not growth > _QUEUE_GROWTH * (np.median(starts[late]) - np.median(starts[early]))
 
 
 def foreign_traffic(run: CellRun) -> float | None:

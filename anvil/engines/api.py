@@ -2,6 +2,7 @@
 
 import json
 import ssl
+import time
 from typing import Any
 
 import httpx
@@ -32,7 +33,7 @@ class Api:
         self, path: str, body: object = None, timeout: float = 10
     ) -> tuple[int, bytes] | None:
         method = "GET" if body is None else "POST"
-        content = bytearray()
+        content, deadline = bytearray(), time.monotonic() + timeout
         try:
             with (
                 interrupts.waiting(),
@@ -42,7 +43,8 @@ class Api:
             ):
                 for piece in reply.iter_bytes():
                     content += piece
-                    if len(content) > _MAX_REPLY_BYTES:
+                    if len(content) > _MAX_REPLY_BYTES or time.monotonic() > deadline:
+                        self.last_error = "the reply did not end"
                         return None
                 return reply.status_code, bytes(content)
         except httpx.HTTPError as error:

@@ -40,8 +40,10 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     visible_ns: Nanoseconds | None
     finish_ns: Nanoseconds | None
     closed_ns: Nanoseconds
-    # How late the client itself may have been: at the first chunk, at the end, and at worst.
+    accept_wait_ns: Nanoseconds = 0  # how much of a late send was the server not accepting
+    # How late the client itself may have been: at each stamp that a figure uses, and at worst.
     first_lag_ns: Nanoseconds = 0
+    visible_lag_ns: Nanoseconds = 0
     end_lag_ns: Nanoseconds = 0
     max_lag_ns: Nanoseconds = 0
     status: int | None

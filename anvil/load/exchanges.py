@@ -8,6 +8,7 @@ millisecond.
 import asyncio
 import errno
 import gc
+from collections import deque
 from collections.abc import Callable
 from time import perf_counter_ns
 
@@ -25,6 +26,7 @@ _MAX_UNPARSED_BYTES = 32 * 1024 * 1024
 _WATCH_S = 0.1
 _QUIET_NS = 500_000_000
 _CONNECT_TIMEOUT_S = 30.0
+_SLOW_ACCEPT_NS = 20_000_000  # a shorter wait may be our own, in steps too small to be seen
 _OUR_ERRORS = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL}
 
 
@@ -46,7 +48,9 @@ class Exchange:
     scheduled_ns: int
     sent_ns: int
     closed_ns: int
+    accept_wait_ns: int
     first_lag_ns: int
+    visible_lag_ns: int
     end_lag_ns: int
     max_lag_ns: int
     replica: int
@@ -64,6 +68,7 @@ class Exchanges:
         self._lag = LagMonitor(origin_ns)
         self._open: dict[Connection, int] = {}  # not yet reported, with each one's index
         self._retired: dict[Connection, asyncio.Future[Reply]] = {}
+        self._lingering: deque[Connection] = deque()
         self._queue: dict[Connection, int] = {}  # to be parsed, with the bytes that each brought
         self._queued_bytes = 0
         self._work = asyncio.Event()
@@ -79,6 +84,7 @@ class Exchanges:
         endpoint = self._router.endpoints[connection.replica]
         connection.request = self._router.endpoints[0].readdressed(outgoing.data, endpoint)
         self._open[connection] = outgoing.index
+        began_ns = self.now()
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
                 if self._reader and not endpoint.tls:
@@ -94,6 +100,7 @@ class Exchanges:
             kind = CLIENT_ERROR if error.errno in _OUR_ERRORS else "connection_failed"
             connection.parser.fail(kind, f"Could not connect: {str(error) or 'timed out'}")
             connection.end()
+        connection.connecting_ns = began_ns, self.now()
         return connection
 
     def retire(self, connection: Connection) -> asyncio.Future[Reply]:
@@ -112,7 +119,7 @@ class Exchanges:
                 self._report(connection)
         finally:
             self._lag.stop()
-            for connection in self._open:
+            for connection in (*self._open, *self._lingering):
                 connection.end()
             if self._reader:
                 self._reader.close()
@@ -142,18 +149,48 @@ class Exchanges:
         parsed, index = self._retired.pop(connection), self._open.pop(connection)
         reply = connection.parser.finish(connection.closed_cleanly)
         connection.release()
-        sent, lags = connection.sent_ns, (0, 0, 0)
-        if reply.chunks_ns:
-            first, end = reply.chunks_ns[0], max(reply.chunks_ns[-1], reply.finish_ns or 0)
-            longest = self._lag.longest
-            # Chunks that lay unread together share the stamp of the last. One alone has its own.
-            alone = connection.exact and reply.chunks_ns[1:2] > [first]
-            first_lag = 0 if alone else longest(sent, first, first)
-            lags = first_lag, longest(sent, end, end), longest(sent, first, end)
-        times = connection.scheduled_ns, sent, connection.closed_ns
-        self._on_exchange(Exchange(index, reply, *times, *lags, connection.replica))
+        self._lingering.append(connection)
+        while self._lingering and not self._lingering[0].lingers:
+            self._lingering.popleft()
+        exchange = Exchange(
+            index,
+            reply,
+            connection.scheduled_ns,
+            connection.sent_ns,
+            connection.closed_ns,
+            self._accept_wait(connection),
+            *self._lags(connection, reply),
+            connection.replica,
+        )
+        self._on_exchange(exchange)
         if not parsed.cancelled():
             parsed.set_result(reply)
+
+    def _accept_wait(self, connection: Connection) -> int:
+        began, accepted = connection.connecting_ns
+        began = max(began, connection.scheduled_ns)
+        if accepted - began < _SLOW_ACCEPT_NS:
+            return 0
+        wait = accepted - began - self._lag.total(began, accepted)
+        return wait if wait >= _SLOW_ACCEPT_NS else 0
+
+    def _lags(self, connection: Connection, reply: Reply) -> tuple[int, int, int, int]:
+        if not reply.chunks_ns:
+            return 0, 0, 0, 0
+        sent, first = connection.sent_ns, reply.chunks_ns[0]
+        end = max(reply.chunks_ns[-1], reply.finish_ns or 0)
+
+        def at(stamp: int | None, alone: bool = False) -> int:
+            # What lay unread together shares the stamp of the last. A chunk alone has its own.
+            exact = stamp is None or (alone and connection.exact)
+            return 0 if exact else self._lag.longest(sent, stamp or 0, stamp or 0)
+
+        return (
+            at(first, reply.first_alone),
+            at(reply.visible_ns, reply.visible_alone),
+            at(end),
+            self._lag.longest(sent, first, end),
+        )
 
     async def watch(self, should_stop: Callable[[], bool]) -> None:
         """Ends stalled requests. Returns when the whole loop should stop."""
@@ -167,8 +204,7 @@ class Exchanges:
                     await asyncio.sleep(0)
                 if connection.ended.done() or not connection.sent_ns:
                     continue
-                # Only events count as life: keep-alive comments can go on for ever.
-                if now_ns - (connection.parser.last_event_ns or connection.sent_ns) > limit_ns:
+                if now_ns - (connection.parser.progress_ns or connection.sent_ns) > limit_ns:
                     self._end_if_stalled(connection, now_ns - limit_ns)
                 elif connection.quiet_for_ns(now_ns + self._origin_ns) > _QUIET_NS:
                     self._enqueue(connection)  # it may have ended without closing
@@ -177,7 +213,7 @@ class Exchanges:
         connection.parse_all()
         # If we were the ones who stood still, the reply may be waiting in the socket.
         we_stalled = self._lag.longest(since_ns, self.now(), self.now()) > _WATCH_S * 1e9
-        if (connection.parser.last_event_ns or 0) < since_ns and not we_stalled:
+        if connection.parser.progress_ns < since_ns and not we_stalled:
             limit_s = self._idle_timeout_s
-            connection.parser.fail("stalled", f"Nothing came for {limit_s:g} s (idle_timeout).")
+            connection.parser.fail("stalled", f"No output came for {limit_s:g} s (idle_timeout).")
             connection.end()

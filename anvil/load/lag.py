@@ -40,10 +40,16 @@ class LagMonitor:
 
         Only the time after `since_ns`, when the request was sent, can have delayed it.
         """
+        return max(self._stalls(since_ns, first_ns, last_ns))
+
+    def total(self, first_ns: int, last_ns: int) -> int:
+        return sum(self._stalls(first_ns, first_ns, last_ns))
+
+    def _stalls(self, since_ns: int, first_ns: int, last_ns: int) -> list[int]:
         if self._due + _RESOLUTION_NS < last_ns:
             self._tick()  # a stall that the timer has yet to report
         # Reads that queued up during a stall are stamped just after it.
         low = bisect_left(self._ends, first_ns - _RESOLUTION_NS)
         high = bisect_right(self._starts, last_ns)
         stalls = zip(self._starts[low:high], self._ends[low:high], strict=True)
-        return max([0, *(min(end, last_ns) - max(start, since_ns) for start, end in stalls)])
+        return [0, *(max(0, min(end, last_ns) - max(start, since_ns)) for start, end in stalls)]

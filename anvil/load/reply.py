@@ -81,6 +81,9 @@ class Reply:
     status: int | None = None
     chunks_ns: list[int] = attrs.Factory(list)
     visible_ns: int | None = None
+    # Whether nothing followed the first chunk, and the first visible one, in its read.
+    first_alone: bool = False
+    visible_alone: bool = False
     finish_ns: int | None = None
     finish_reason: str | None = None
     content: str = ""
@@ -117,12 +120,12 @@ class ReplyParser:
     def __init__(self, max_tokens: int) -> None:
         self.over = False
         self.awaits_last_chunk = False  # it has said [DONE], and the HTTP message has yet to end
-        self.last_event_ns: int | None = None
         self._reply = Reply()
         self._http = httptools.HttpResponseParser(self)
         self._events = EventParser()
         self._now = 0
-        self._head_bytes = 0
+        self._read = b""
+        self._framing_bytes = 0  # since the last of the body
         self._framed = False
         self._between_chunks = False
         self._body_start = b""
@@ -137,25 +140,29 @@ class ReplyParser:
     def feed(self, data: bytes, at_ns: int) -> None:
         if self.over:
             return
-        self._now = at_ns
+        self._now, self._read = at_ns, data
         if self._between_chunks and (whole := _ONE_EVENT(data)):
             size, event = whole.groups()
             if int(size, 16) == len(event) + _EVENT_FRAME and 13 not in event:
                 self._on_data(event)  # both parsers would end in the state that they are in
                 return
         self._between_chunks = False
+        self._framing_bytes += len(data)
         try:
             self._http.feed_data(data)
         except httptools.HttpParserCallbackError:
             raise  # our own fault, and not to be blamed on the engine
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.fail("malformed_reply", f"The reply is not valid HTTP: {error}")
-        if not (data.endswith(b"\n\n\r\n") and self._events.is_idle and self.last_event_ns):
+        if not (data.endswith(b"\n\n\r\n") and self._events.is_idle and self._event_count):
             self._between_chunks = False
-        if self._reply.status is None:
-            self._head_bytes += len(data)
-            if self._head_bytes > _MAX_HEAD_BYTES:
-                self.fail("reply_too_long", f"The headers passed {_MAX_HEAD_BYTES} bytes.")
+        if self._framing_bytes > _MAX_HEAD_BYTES:
+            self.fail("reply_too_long", f"Headers or trailers passed {_MAX_HEAD_BYTES} bytes.")
+
+    @property
+    def progress_ns(self) -> int:
+        """When output last came. Comments and empty deltas can go on for ever."""
+        return max([*self._reply.chunks_ns[-1:], self._reply.finish_ns or 0])
 
     def fail(self, kind: str, message: str) -> None:
         """The first cause stands, and nothing counts after the reply has ended."""
@@ -182,7 +189,7 @@ class ReplyParser:
         reply = self._reply
         if reply.status is None:
             return Failure("stream_cut", "The connection closed before any reply.")
-        if whole and self.last_event_ns is None:
+        if whole and not self._event_count:
             body = error_message(self._body_start)
             return Failure("malformed_reply", f"The reply is not an event stream: {body}")
         if not whole or reply.finish_reason is None:
@@ -215,10 +222,10 @@ class ReplyParser:
         self._between_chunks = True
 
     def on_body(self, body: bytes) -> None:
-        self._between_chunks = False
+        self._between_chunks, self._framing_bytes = False, 0
         if self.over:
             return
-        if self.last_event_ns is None:
+        if not self._event_count:
             room = _EXCERPT_BYTES - len(self._body_start)
             self._body_start += body[:room]
             if self._reply.status != 200:
@@ -238,7 +245,6 @@ class ReplyParser:
                 self._on_data(data)
 
     def _on_data(self, data: bytes) -> None:
-        self.last_event_ns = self._now
         self._event_count += 1
         if self._event_count > self._max_events:
             self.fail("reply_too_long", f"The stream passed {self._max_events} events.")
@@ -259,11 +265,15 @@ class ReplyParser:
             self.fail("error_event", error_message(data))
             return
         if chunk.choices:
-            self._on_choice(chunk.choices[0])
+            self._on_choice(chunk.choices[0], data)
         if chunk.usage:
             self._on_usage(chunk.usage, chunk.timings)
 
-    def _on_choice(self, choice: _Choice) -> None:
+    def _ends_the_read(self, event: bytes) -> bool:
+        at = self._read.find(event)
+        return at >= 0 and not self._read[at + len(event) :].strip()
+
+    def _on_choice(self, choice: _Choice, event: bytes) -> None:
         reply, delta = self._reply, choice.delta
         if delta is None and choice.text:
             delta = _Delta(content=choice.text)
@@ -279,9 +289,13 @@ class ReplyParser:
             if thought:
                 self._reasoning.append(thought)
             if visible or thought:
+                if reply.visible_ns is None:
+                    if not reply.chunks_ns:
+                        reply.first_alone = self._ends_the_read(event)
+                    if visible:
+                        reply.visible_ns = self._now
+                        reply.visible_alone = self._ends_the_read(event)
                 reply.chunks_ns.append(self._now)
-                if visible and reply.visible_ns is None:
-                    reply.visible_ns = self._now
                 self._text_bytes += visible + len(thought)
                 if self._text_bytes > MAX_TEXT_BYTES:
                     self.fail("reply_too_long", f"The text passed {MAX_TEXT_BYTES} characters.")

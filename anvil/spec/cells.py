@@ -87,7 +87,9 @@ class Workloads:
         contexts: list[Any] = [None] if table.dataset or table.trace else table.context or [1024]
         loads: list[Any] = table.trace_speed or table.rate or table.concurrency or [1]
         shares: list[Any] = table.shared_prefix or [None]
-        reused = table.pool or table.duration or table.dataset or table.trace or table.turns > 1
+        # Round a pool, a sweep's higher loads would find more of their prompts cached.
+        pooled = table.pool or (table.duration and not table.slo)
+        reused = pooled or table.dataset or table.trace or table.turns > 1
         usual = "warm" if table.shared_prefix else "as-is" if reused else "cold"
         axes = (contexts, loads, table.cache or [usual], shares, table.reasoning_effort)
         if (total := len(self.cells) + math.prod(map(len, axes))) > MAX_CELLS:

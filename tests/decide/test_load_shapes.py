@@ -62,7 +62,8 @@ def test_gates_read_the_highest_load_of_a_sweep_that_meets_the_targets(holds, ga
     gates = {"gain": gate("min_gain", 0.3, "slo_max_load"), "floor": gate("min", 4, "slo_max_load")}
 
     def records(arm, block, cell):
-        return requests(first=100 if int(cell[1:]) <= (holds if arm == "new" else 2) else 300)
+        first = 100 if int(cell[1:]) <= (holds if arm == "new" else 2) else 300
+        return [request(n, first=first) for n in range(int(cell[1:]))]
 
     result = decided(make_plan(gates, cells=tuple(loads), each=loads, slo=SLO), records)
     assert (result.status("gain"), result.status("floor")) == (gain, floor)
@@ -139,3 +140,63 @@ def test_gaps_are_counted_exactly_in_memory_that_does_not_grow():
     figures = measure_all(samples)
     assert figures["chunk_gap_p50_ms"].value == 10.001
     assert figures["chunk_gap_mean_ms"].value == pytest.approx(stamps[-1] / 1e9)
+
+
+@pytest.mark.parametrize(
+    ("load", "records", "highest"),
+    [
+        (OPEN, [request(n, sent=100 * n) for n in range(40)], 10),
+        (OPEN, [request(n, sent=100 * n) for n in range(12)], None),
+        (OPEN, [request(n, 100 * n, 100 + 20 * n, 1000 + 20 * n) for n in range(80)], 0),
+        ({"concurrency": 64}, [request(n) for n in range(12)], None),
+    ],
+)
+def test_a_load_is_credited_only_where_it_was_applied_and_held(load, records, highest):
+    plan = make_plan({}, slo={"targets_ms": {"tpot": 150}, "attainment": 0.9}, **load)
+    result = decided(plan, lambda *_: records)
+    assert result.summary.cell_rows[0].metrics["slo_max_load"] == highest
+    assert ("load-not-applied" in result.codes) == (highest is None)
+
+
+@pytest.mark.parametrize(("end", "attainment"), [(190, 1), (9000, 0)])
+def test_an_answer_in_one_chunk_does_not_meet_a_tpot_target_for_free(end, attainment):
+    plan = make_plan({}, slo={"targets_ms": {"tpot": 50}, "attainment": 0.9})
+    assert first_row(plan, requests(first=end, end=end)).metrics["slo_attainment"] == attainment
+
+
+def test_a_stall_at_the_first_visible_chunk_promotes_nobody():
+    def records(arm, *_):
+        late = 400_000_000 * (arm == "old")
+        return [request(visible_ns=500_000_000 + late, visible_lag_ns=late)]
+
+    result = decided(make_plan({"g": gate("min_gain", 0.05, "ttft_p50_ms")}), records)
+    assert (result.verdict, result.gate("g").blocked_by) == ("inconclusive", ["client-saturated"])
+
+
+def test_a_server_that_is_slow_to_accept_is_not_the_clients_lag():
+    slow = [
+        request(n, 100 * n + 400, scheduled_ns=n * 10**8, accept_wait_ns=4 * 10**8)
+        for n in range(4)
+    ]
+    result = decided(make_plan({"g": gate("max", 1200, "e2e_p50_ms")}, **OPEN), lambda *_: slow)
+    assert (result.status("g"), "client-saturated" in result.codes) == ("fail", False)
+
+
+@pytest.mark.parametrize(("counted", "verdict"), [(3900, "promote"), (2048, "inconclusive")])
+def test_a_cut_prompt_shows_against_the_other_arm_where_words_say_nothing(counted, verdict):
+    def records(arm, *_):
+        tokens, end = (counted, 500) if arm == "new" else (4000, 1000)
+        return requests(end=end, prompt_words=3, prompt_tokens=tokens)
+
+    result = decided(make_plan(FASTER, context=None), records)
+    assert (result.verdict, "prompt-truncated" in result.codes) == (verdict, counted == 2048)
+
+
+@pytest.mark.parametrize("cached", [60, 500])
+def test_arms_that_find_unequal_shares_cached_are_pointed_out(cached):
+    def records(arm, *_):
+        return requests(cached_tokens=cached if arm == "new" else 20)
+
+    assert ("unequal-cache" in decided(make_plan({}, cache="as-is"), records).codes) == (
+        cached > 60
+    )

@@ -1,9 +1,12 @@
+import errno
 import socket
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
+from anvil.engines.api import Api
 from anvil.load import stamped
 from anvil.load.client import batch, run_load
 from anvil.load.endpoint import Endpoint, user
@@ -77,11 +80,12 @@ def test_a_refused_connection_fails_its_request_alone():
     assert [exchange.reply.failure.kind for exchange in seen] == ["connection_failed"] * 3
 
 
-def test_keep_alive_comments_do_not_keep_a_stalled_request_alive():
+@pytest.mark.parametrize("beat", [b": ping\n\n", event(content="")])
+def test_heartbeats_do_not_keep_a_stalled_request_alive(beat):
     def script(path, body):
         yield HEAD + chunk(ANSWER[0])
         for _ in range(2000):
-            yield from (0.03, chunk(b": ping\n\n"))
+            yield from (0.03, chunk(beat))
 
     with serving(script) as url:
         (exchange,) = send(url, idle=1)
@@ -100,10 +104,34 @@ def test_a_stream_may_last_longer_than_the_idle_limit():
     assert (exchange.reply.failure, len(exchange.reply.chunks_ns)) == (None, 30)
 
 
-def test_a_server_that_says_done_and_never_closes_is_not_waited_for():
+def test_a_server_that_says_done_and_never_closes_is_not_waited_for(reading):
     with serving(lambda path, body: [HEAD + b"".join(map(chunk, ANSWER)), 600]) as url:
         (exchange,) = send(url, idle=600)
     assert exchange.reply.failure is None
+    assert exchange.closed_ns - exchange.reply.finish_ns < 0.45e9
+
+
+def test_an_endless_trailer_ends_at_a_limit(reading):
+    script = [HEAD + chunk(ANSWER[0]) + b"0\r\nTrailer: ", *[b"x" * 65536] * 1000, 600]
+    with serving(lambda path, body: script) as url:
+        (exchange,) = send(url)
+    assert exchange.reply.failure.kind == "reply_too_long"
+
+
+def test_an_untimed_route_that_trickles_is_given_up():
+    script = [b"HTTP/1.0 200 OK\r\n\r\n", *[b"# more\n", 0.05] * 10_000]
+    with serving(lambda path, body: script) as url, closing(Api(Endpoint(url))) as api:
+        assert api.text("/metrics", timeout=0.5) is None
+
+
+def test_running_out_of_sockets_is_the_clients_own_error(monkeypatch):
+    def exhausted(_family):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(stamped, "available", lambda: True)
+    monkeypatch.setattr(stamped, "_stamping", exhausted)
+    with serving(lambda path, body: []) as url:
+        assert send(url)[0].reply.failure.kind == "client_error"
 
 
 def test_an_endless_stream_ends_at_a_limit(reading):

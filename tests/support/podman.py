@@ -13,6 +13,7 @@ from tests.support.lab import ROOT
 CONTAINERS_CONF = """
 [containers]
 default_ulimits = []
+netns = "slirp4netns"  # a bridge would change the host's interfaces and firewall
 [engine]
 cgroup_manager = "cgroupfs"
 events_logger = "file"

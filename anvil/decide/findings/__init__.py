@@ -13,6 +13,8 @@ _FINDERS = (
     hardware.gpus,
     measurement.unreported,
     measurement.short_of_label,
+    measurement.load_not_applied,
+    measurement.unequal_cache,
     provenance.history,
     provenance.identities,
     provenance.recipes,

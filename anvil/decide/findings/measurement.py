@@ -10,6 +10,7 @@ from anvil.decide import wording
 from anvil.decide.findings.base import Finding
 from anvil.decide.metrics import METRICS
 from anvil.decide.metrics.base import TAIL_REQUESTS
+from anvil.decide.metrics.slo import meets_targets
 from anvil.decide.results import Results
 from anvil.decide.rows import Row
 
@@ -151,6 +152,46 @@ def short_of_label(results: Results) -> Iterator[Finding]:
             remedy="Choose a context that is longer than the chat template and fits the engine.",
             figure=counted,
         )
+
+
+def load_not_applied(results: Results) -> Iterator[Finding]:
+    unshown = (r for r in results.rows if not r.samples.applied and meets_targets(r.samples))
+    for arm, _, cells in _by_arm(row for row in unshown if math.isnan(row.samples.max_load)):
+        yield Finding(
+            code="load-not-applied",
+            message=f"{arm} met the targets in {wording.some(cells)}, but over too few requests "
+            "to show that it holds that load. Its slo_max_load is unknown.",
+            remedy="Keep a rate up for many times an answer's length, and fill a concurrency.",
+            arms=(arm,),
+            cells=cells,
+        )
+
+
+def unequal_cache(results: Results) -> Iterator[Finding]:
+    def hit_rate(arm: str, cell: str) -> float:
+        samples = [row.samples for row in results.rows_for(arm, cell)]
+        sent = sum(float(each.prompt_tokens.sum()) for each in samples)
+        return sum(float(each.cached_tokens.sum()) for each in samples) / sent if sent else math.nan
+
+    plan = results.plan
+    for arm in plan.candidates:
+        gaps = {
+            cell.id: gap
+            for cell in plan.cells
+            if cell.cache == "as-is"
+            and abs(gap := hit_rate(arm, cell.id) - hit_rate(plan.incumbent, cell.id)) > 0.10
+        }
+        if gaps:
+            worst = max(gaps.values(), key=abs)
+            yield Finding(
+                code="unequal-cache",
+                message=f"The share of prompts that was cached differs between {arm} and "
+                f"{plan.incumbent} by up to {100 * worst:+.0f} points, in {wording.some(list(gaps))}.",
+                remedy='A faster arm goes round a pool more often. Set cache = "cold" or "warm".',
+                figure=worst,
+                arms=(arm,),
+                cells=tuple(gaps),
+            )
 
 
 def tail_descriptive(results: Results) -> Iterator[Finding]:

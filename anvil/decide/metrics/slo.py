@@ -16,11 +16,13 @@ MAX_LOAD = "slo_max_load"
 
 
 def _meets(samples: Samples) -> NDArray[np.bool_]:
+    tpot, gaps = tpot_ms(samples), samples.completion_tokens - 1
+    # An answer that came all at once may have taken all of its time to decode.
+    at_most = np.where(gaps > 0, samples.end_ms / gaps.clip(1), 0)
     times = {
         "time_to_first_output": samples.first_ms,
         "ttft": samples.visible_ms,
-        # An answer that came all at once has no time between tokens, and so none too long.
-        "tpot": np.nan_to_num(tpot_ms(samples)),
+        "tpot": np.where(np.isnan(tpot), at_most, tpot),
         "e2e": samples.end_ms,
     }
     meets = np.ones(len(samples), dtype=np.bool_)
@@ -43,12 +45,18 @@ def _goodput(samples: Samples, in_tokens: bool) -> float:
     )
 
 
+def meets_targets(samples: Samples) -> bool:
+    return samples.slo is not None and at_least(_attainment(samples), samples.slo.attainment)
+
+
 def highest_load(sweep: Iterable[tuple[float, Samples]]) -> float:
-    """Zero where no load of the sweep met the targets."""
-    return max(
-        (load for load, s in sweep if s.slo and at_least(_attainment(s), s.slo.attainment)),
-        default=0.0,
-    )
+    """Zero where no load met the targets, and unknown where the highest was not really applied."""
+    for load, samples in sorted(sweep, key=lambda pair: -pair[0]):
+        if meets_targets(samples) and not samples.applied:
+            return math.nan
+        if meets_targets(samples) and samples.kept_up:
+            return load
+    return 0.0
 
 
 def _metric(name: str, unit: str, counts_output: bool = False) -> Metric:
