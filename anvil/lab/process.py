@@ -1,5 +1,6 @@
 """An engine that anvil started, seen from anvil's side of its keeper."""
 
+import itertools
 import json
 import os
 import select
@@ -8,25 +9,34 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Literal, cast
 
 import psutil
 
+from anvil.errors import Unfinished
 from anvil.lab import logs, tree
 
 LOOPBACK = "127.0.0.1"
+# Below those that the kernel hands out, which it could do while an engine is still loading.
+_PORTS = range(20_000, 29_000)
+_turns = itertools.count()
 
 Listener = Literal["none", "ours", "exposed", "foreign"]
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for probe in probes:
-            probe.bind((LOOPBACK, 0))
-        return [probe.getsockname()[1] for probe in probes]
+    found = []
+    for turn in itertools.islice(_turns, len(_PORTS)):
+        # Each process has a stretch of its own, so that two do not choose alike.
+        port = _PORTS[(os.getpid() * 53 + turn) % len(_PORTS)]
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind((LOOPBACK, port))
+            found.append(port)
+        if len(found) == count:
+            return found
+    raise Unfinished(f"Too few ports from {_PORTS[0]} to {_PORTS[-1]} are free.")
 
 
 class EngineProcess:

@@ -157,7 +157,7 @@ class ReplyParser:
         if not (data.endswith(b"\n\n\r\n") and self._events.is_idle and self._event_count):
             self._between_chunks = False
         if self._framing_bytes > _MAX_HEAD_BYTES:
-            self.fail("reply_too_long", f"Headers or trailers passed {_MAX_HEAD_BYTES} bytes.")
+            self.fail("reply_too_long", f"The headers or trailers passed {_MAX_HEAD_BYTES} bytes.")
 
     @property
     def progress_ns(self) -> int:

@@ -91,7 +91,12 @@ def test_a_breach_of_treatment_makes_the_cell_ineligible_until_waived(code, plan
     ("plan", "records", "launch"),
     [
         pytest.param({}, twice_as_fast(cached_tokens=69), None, id="5% beyond the template"),
-        pytest.param({"cache": "as-is"}, twice_as_fast(cached_tokens=500), None, id="as-is"),
+        pytest.param(
+            {"cache": "as-is"},
+            twice_as_fast({"cached_tokens": 500}, cached_tokens=500),
+            None,
+            id="as-is",
+        ),
         pytest.param(
             {"cache": "warm"},
             twice_as_fast({"cached_tokens": 768}, cached_tokens=768),

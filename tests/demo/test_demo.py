@@ -21,7 +21,7 @@ def test_where_the_engine_cannot_be_had_it_says_why_and_uses_the_simulator(tmp_p
     async def offline(*args, **options):
         raise OSError("the network is unreachable")
 
-    monkeypatch.setattr("anvil.demo.fetch._install", offline)
+    monkeypatch.setattr("anvil.demo.fetch.install_package", offline)
     monkeypatch.setenv("ANVIL_CACHE", str(tmp_path))
     said = []
     first, second = (

@@ -186,7 +186,8 @@ def unequal_cache(results: Results) -> Iterator[Finding]:
             yield Finding(
                 code="unequal-cache",
                 message=f"The share of prompts that was cached differs between {arm} and "
-                f"{plan.incumbent} by up to {100 * worst:+.0f} points, in {wording.some(list(gaps))}.",
+                f"{plan.incumbent} by up to {100 * worst:+.0f} points, in "
+                f"{wording.some(list(gaps))}.",
                 remedy='A faster arm goes round a pool more often. Set cache = "cold" or "warm".',
                 figure=worst,
                 arms=(arm,),
