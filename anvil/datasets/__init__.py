@@ -4,6 +4,7 @@ Prompt text comes through exactly. What is assumed or skipped is told in a note,
 ambiguous is refused, and no file raises anything but BadInput.
 """
 
+from anvil.datasets.cases import read_cases
 from anvil.datasets.dataset import Dataset, read_dataset
 from anvil.datasets.images import inline_images
 from anvil.datasets.source import Message
@@ -15,6 +16,7 @@ __all__ = [
     "Trace",
     "TraceEntry",
     "inline_images",
+    "read_cases",
     "read_dataset",
     "read_trace",
 ]

@@ -56,7 +56,7 @@ def _rows(source: Source, column: str | None) -> Iterable[tuple[int, Any]]:
     return lines
 
 
-def read_dataset(path: Path, column: str | None = None) -> Dataset:
+def open_rows(path: Path, column: str | None) -> tuple[Source, Iterable[tuple[int, Any]]]:
     ending = path.suffix.lower()
     if ending not in _ENDINGS:
         raise BadInput(
@@ -64,27 +64,39 @@ def read_dataset(path: Path, column: str | None = None) -> Dataset:
             f"{', '.join(_ENDINGS)}. Export a workbook or a Parquet file to one of them first."
         )
     source = load(path, allow_cp1252=ending not in _JSON)
+    return source, _rows(source, column)
+
+
+def sample_of(
+    source: Source, line: int, row: Any, column: str | None, images: set[str]
+) -> list[Message]:
+    """The local files that it names are added to `images`."""
+    try:
+        messages = to_messages(source, line, row, column)
+        check_data_urls(messages)
+        for link in local_links(messages):
+            if "\\" in link["url"]:
+                link["url"] = link["url"].replace("\\", "/")
+                source.note(line, "A backslash in an image's path is read as a slash.")
+            if link["url"] not in images:
+                read_image(link["url"], source.path.parent)
+                images.add(link["url"])
+    except BadRow as error:
+        raise source.error(line, error) from None
+    if not messages:
+        source.note(line, "A row with no prompt from the user is skipped.")
+    return messages
+
+
+def read_dataset(path: Path, column: str | None = None) -> Dataset:
+    source, rows = open_rows(path, column)
     samples = []
     images: set[str] = set()
-    for line, row in _rows(source, column):
+    for line, row in rows:
         if column is not None and isinstance(row, str | list):
             source.note(line, "dataset_column is not used, because the row has no fields.")
-        try:
-            messages = to_messages(source, line, row, column)
-            check_data_urls(messages)
-            for link in local_links(messages):
-                if "\\" in link["url"]:
-                    link["url"] = link["url"].replace("\\", "/")
-                    source.note(line, "A backslash in an image's path is read as a slash.")
-                if link["url"] not in images:
-                    read_image(link["url"], path.parent)
-                    images.add(link["url"])
-        except BadRow as error:
-            raise source.error(line, error) from None
-        if messages:
+        if messages := sample_of(source, line, row, column, images):
             samples.append(messages)
-        else:
-            source.note(line, "A row with no prompt from the user is skipped.")
     if not samples:
         raise BadInput(f"{path} holds no prompts. Add at least one, with text from the user.")
     return Dataset(samples, sorted(images), source.notes())

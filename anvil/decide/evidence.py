@@ -1,14 +1,15 @@
 """What a decision is made from: a bundle's contents, already checked and in memory."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import attrs
 
 from anvil.decide.tally import Tally
 from anvil.formats import journal
-from anvil.formats.plan import Plan
+from anvil.formats.plan import Plan, When
 from anvil.formats.records import Failure
-from anvil.suites.base import Case
+from anvil.suites.base import Case, Mark
 
 
 @attrs.frozen(kw_only=True)
@@ -22,20 +23,24 @@ class CellRun:
 
 @attrs.frozen(kw_only=True)
 class Scored:
+    """What is kept of a transcript, so that long ones need not stay in memory."""
+
     case: Case
-    failure: Failure | None  # the first error, or else why the answer is wrong
+    source: journal.Object
+    marks: tuple[Mark, ...]
     errors: tuple[Failure, ...]
     turns: int
-    prompt_tokens: int | None
-    seconds: float
+    kept: Any = None
 
 
 @attrs.frozen(kw_only=True)
 class SuiteRun:
     suite: str
     reasoning_effort: str
+    when: When
     events: tuple[journal.Transcripts, ...]
     cases: tuple[Scored, ...]
+    sent: Mapping[str, Any] | None = None  # the fields of its first request
 
 
 @attrs.frozen(kw_only=True)

@@ -11,6 +11,7 @@ from anvil.decide.gates import GATES, HEALTH, PROMOTION, RESTORATION
 from anvil.decide.gates.base import Outcome, Trial
 from anvil.decide.health import health, own_faults
 from anvil.decide.intervals import EARLY_ALPHA
+from anvil.decide.required import missing
 from anvil.decide.restoration import restoration
 from anvil.decide.results import Results
 from anvil.decide.trial import alpha_of, arms_read, try_gate
@@ -70,8 +71,10 @@ def _promotion(results: Results, name: str, outcomes: dict[str, Outcome], host: 
         return Outcome("fail", f"It failed {wording.some(failed)}.")
     if plan.is_scout:
         return Outcome("inconclusive", f"A scout cannot promote: it takes {REPLICATION} blocks.")
-    if not plan.gates:
+    if not plan.has_own_gate:
         return Outcome("inconclusive", "The campaign has no gate of its own to promote by.")
+    if absent := missing(results, name):
+        return Outcome("inconclusive", f"Required evidence is missing: {', '.join(absent)}.")
     everything = {**outcomes, RESTORATION: host}
     if open_ := [key for key, outcome in everything.items() if outcome.status != "pass"]:
         return Outcome("inconclusive", f"It has not passed {wording.some(open_)}.")

@@ -10,9 +10,10 @@ import attrs
 from anvil.decide.evidence import Evidence
 from anvil.decide.intervals import at_least
 from anvil.decide.metrics.slo import highest_load
-from anvil.decide.quality import quality_runs
+from anvil.decide.quality import QualityRun, quality_runs
 from anvil.decide.rows import Row, rows_of
 from anvil.decide.samples import Samples, pool
+from anvil.formats.plan import When
 
 
 class Results:
@@ -50,6 +51,15 @@ class Results:
 
     def by_block(self, arm: str, cell: str) -> dict[int, list[Row]]:
         return self._by_block.get((arm, cell), {})
+
+    def suite_runs(self, arm: str, suite: str, when: When, effort: str) -> list[QualityRun]:
+        """In runs of a block that were later repeated too."""
+        wanted = (arm, suite, when, effort)
+        return [
+            q
+            for q in self.quality
+            if (q.arm, q.run.suite, q.run.when, q.run.reasoning_effort) == wanted
+        ]
 
     def rows_for(self, arm: str, cell: str) -> list[Row]:
         return [row for repeats in self.by_block(arm, cell).values() for row in repeats]

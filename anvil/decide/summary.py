@@ -11,6 +11,8 @@ from anvil.decide.findings.provenance import reported, simulated_arms
 from anvil.decide.gates import HEALTH, PROMOTION, RESTORATION
 from anvil.decide.gates.base import Outcome
 from anvil.decide.judge import Judgement, judge
+from anvil.decide.quality_tables import concurrent_rows, quality_row
+from anvil.decide.required import missing
 from anvil.decide.results import Results
 from anvil.decide.trial import alpha_of
 from anvil.formats import summary
@@ -26,7 +28,7 @@ def decide(evidence: Evidence) -> summary.Summary:
     compared = len(results.counted) == plan.blocks and not evidence.dropped
     compared = compared and sum(not row.breaches for row in results.rows) == planned_rows
     simulated = bool(simulated_arms(evidence))
-    quality = [run for run in results.quality if results.counted.get(run.part.block) is run.part]
+    quality = [run for run in results.quality if run.counts]
     rows = [tables.cell_row(row) for row in results.rows]
     labels = {"capacity": results.rows, "quality": quality, "simulated": simulated}
     return summary.Summary(
@@ -82,7 +84,8 @@ def decide(evidence: Evidence) -> summary.Summary:
             **plan.model_dump(
                 mode="json",
                 exclude_none=True,
-                include={"order", "cells", "inputs", "suites", "gates"},
+                include={"order", "cells", "inputs", "suites", "gates", "require"},
+                exclude={"suites": {"__all__": {"options": {"expected"}}}},
             ),
         },
         measurement={
@@ -100,8 +103,8 @@ def decide(evidence: Evidence) -> summary.Summary:
         strict_controls=[r for r in rows if r.words and not r.issue_duration_s],
         sustained=[r for r in rows if r.issue_duration_s],
         repeats=list(tables.repeats(results)),
-        concurrent_context=[],
-        native_quality=[tables.quality_row(results, run) for run in quality],
+        concurrent_context=[row for run in quality for row in concurrent_rows(run)],
+        native_quality=[quality_row(results, run) for run in quality],
         parts=[
             summary.PartRow(
                 path=p.path, sha256=p.sha256, block=p.block, run=p.run, outcome=p.outcome
@@ -171,6 +174,14 @@ def _next_step(results: Results, judgement: Judgement, simulated: bool, executed
         return f"Read the limitations, then let {judgement.winner} replace {plan.incumbent}."
     if judgement.verdict == "reject":
         return f"Keep {plan.incumbent}."
+    standing = [name for name in plan.candidates if judgement.verdicts[name] != "reject"]
+    absent = sorted({word for name in standing for word in missing(results, name)})
+    first = f"Get the required evidence that is missing: {', '.join(absent)}." if absent else ""
+    return f"{first} {_way_forward(results, judgement, executed)}".strip()
+
+
+def _way_forward(results: Results, judgement: Judgement, executed: bool) -> str:
+    plan = results.plan
     if not executed:
         return "Not every block ran. Mend the failure, then start a new attempt with --again."
     if not plan.candidates:
@@ -179,7 +190,7 @@ def _next_step(results: Results, judgement: Judgement, simulated: bool, executed
         best = [name for name in judgement.ranking if judgement.verdicts[name] != "reject"]
         subject = best[0] if best else "the candidates"
         return f"Freeze a campaign of {REPLICATION} or more blocks for {subject}."
-    if not plan.gates:
+    if not plan.has_own_gate:
         return "Add a gate that says what a candidate must show, and freeze again."
     open_ = [
         outcome
@@ -190,6 +201,10 @@ def _next_step(results: Results, judgement: Judgement, simulated: bool, executed
     codes = {code for outcome in open_ for code in outcome.blocked_by}
     if blocking := next((finding for finding in judgement.findings if finding.code in codes), None):
         return f"Clear {blocking.code}. {blocking.remedy}"
+    if not open_ and judgement.restoration.status == "pass":
+        return f"Keep {plan.incumbent} for now."
+    if remedy := next((outcome.remedy for outcome in open_ if outcome.remedy), None):
+        return f"Keep {plan.incumbent} for now. To settle it, {remedy}, and freeze again."
     if open_ and all(outcome.gain for outcome in open_):
         return (
             f"Keep {plan.incumbent} for now. To settle it, freeze a new campaign with more than "

@@ -1,4 +1,4 @@
-"""The summary's tables: cells, comparisons, quality and faults."""
+"""The summary's tables: cells, comparisons and faults."""
 
 import math
 import statistics
@@ -10,10 +10,8 @@ from typing import Any
 import msgspec
 
 from anvil.decide import wording
-from anvil.decide.evidence import Scored
 from anvil.decide.intervals import Bounds, gain_bounds, ratio_bounds
 from anvil.decide.metrics import METRICS
-from anvil.decide.quality import QualityRun
 from anvil.decide.results import Results, log_ratios
 from anvil.decide.rows import Row
 from anvil.decide.trial import alpha_of
@@ -33,7 +31,7 @@ def interval(bounds: Bounds | None) -> summary.Interval | None:
     return summary.Interval(estimate=bounds.estimate, low=bounds.low, high=bounds.high)
 
 
-def _effort(effort: str) -> str | None:
+def effort_of(effort: str) -> str | None:
     return None if effort == "default" else effort
 
 
@@ -46,7 +44,7 @@ def _place(cell: Cell) -> dict[str, Any]:
         "rate": cell.arrivals.rate if cell.arrivals else None,
         "attempted_warmth": cell.cache,
         "shared_prefix": cell.shared_prefix,
-        "reasoning_effort": _effort(cell.reasoning_effort),
+        "reasoning_effort": effort_of(cell.reasoning_effort),
     }
 
 
@@ -161,43 +159,6 @@ def comparisons(results: Results) -> Iterator[summary.Comparison]:
                 )
 
 
-def _observation(scored: Scored) -> summary.Observation:
-    failure = scored.failure
-    blame = "protocol_failure" if scored.errors else "final_answer_failure"
-    return summary.Observation(
-        case_id=scored.case.id,
-        repetition=scored.case.repetition,
-        passed=failure is None,
-        failure=summary.CaseFailure(code=failure.kind, message=failure.message)
-        if failure
-        else None,
-        failure_class=blame if failure else None,
-        prompt_tokens=scored.prompt_tokens,
-        seconds=scored.seconds,
-    )
-
-
-def quality_row(results: Results, scored: QualityRun) -> summary.QualityRow:
-    run = scored.run
-    observations = [_observation(case) for case in scored.cases]
-    failed = [observation for observation in observations if not observation.passed]
-    return summary.QualityRow(
-        arm=scored.arm,
-        suite=run.suite,
-        kind=results.plan.suites[run.suite].kind,
-        block=scored.part.block,
-        reasoning_effort=_effort(run.reasoning_effort),
-        artifact=run.events[0].transcripts.path,
-        sha256=run.events[0].transcripts.sha256,
-        more_sources=[pin(event.transcripts) for event in run.events[1:]],
-        attempted=len(observations),
-        passed=len(observations) - len(failed),
-        request_controls=run.events[0].request,
-        observations=observations,
-        failed_observations=failed,
-    )
-
-
 def faults(results: Results) -> Iterator[summary.FaultRow]:
     for part in results.evidence.parts:
         for launch in part.launches.values():
@@ -225,9 +186,9 @@ def failures(results: Results) -> Iterator[str]:
                 for failure in (*run.tally.errors, *run.tally.misses):
                     groups.setdefault((arm, run.cell, failure.kind), []).append(failure.message)
     for scored in results.quality:
-        for case in scored.cases:
-            if case.failure:
-                key = (scored.arm, f"suite {scored.run.suite}", case.failure.kind)
-                groups.setdefault(key, []).append(f"{case.case.id}: {case.failure.message}")
+        for mark in scored.marks:
+            if mark.failure and (mark.passed is False or mark.stage == "blocked"):
+                key = (scored.arm, f"suite {scored.run.suite}", mark.failure.kind)
+                groups.setdefault(key, []).append(f"{mark.name}: {mark.failure.message}")
     for (arm, where, kind), messages in sorted(groups.items()):
         yield f"{arm}, {where}: {wording.count(len(messages), 'failure')} ({kind}). {messages[0]}"

@@ -10,8 +10,8 @@ import numpy as np
 
 from anvil.decide.evidence import CellRun, Launch
 from anvil.decide.samples import Column
-from anvil.formats.journal import GAUGES, TOTALS
 from anvil.formats.plan import Cell
+from anvil.formats.records import GAUGES, TOTALS
 
 COLD_ALLOWS = 0.05
 WARM_NEEDS = 0.80

@@ -1,15 +1,18 @@
 """What any OpenAI-compatible server offers. Other kinds override what they do differently."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 from anvil.engines.api import Api, pick
-from anvil.formats.journal import Counters, Identity
+from anvil.formats.journal import Identity
 from anvil.formats.plan import Model
+from anvil.formats.records import Counters
 from anvil.load.endpoint import Messages, Route, prompt_fields
 
 TOKENIZE_TIMEOUT_S = 120
+_FAILED = re.compile('finished_reason="(abort|error)"')
 # Arguments of a default command, each under the flags by which a recipe would set it instead.
 Defaults = dict[tuple[str, ...], list[str]]
 
@@ -135,7 +138,9 @@ class Dialect:
         for line in (api.text(self.metrics_path) or "").splitlines():
             # A page has hundreds of lines, and only the few that are wanted are worth parsing.
             name = line.partition("{")[0].partition(" ")[0].rpartition(":")[2]
-            if (field := self.counter_names.get(name)) is None or self._is_repeat(line):
+            failed = name == "request_success_total" and _FAILED.search(line)
+            field = "request_failures" if failed else self.counter_names.get(name)
+            if field is None or self._is_repeat(line):
                 continue
             try:
                 (family,) = text_string_to_metric_families(line)

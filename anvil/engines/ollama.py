@@ -4,8 +4,9 @@ from typing import Any, ClassVar
 
 from anvil.engines.api import Api, pick
 from anvil.engines.dialect import Defaults, Dialect, allowed
-from anvil.formats.journal import Counters, Identity
+from anvil.formats.journal import Identity
 from anvil.formats.plan import Model
+from anvil.formats.records import Counters
 from anvil.load.endpoint import Messages, Route
 
 

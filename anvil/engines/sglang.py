@@ -5,8 +5,9 @@ from typing import ClassVar
 
 from anvil.engines.api import Api, pick
 from anvil.engines.dialect import Defaults, Dialect, allowed, described
-from anvil.formats.journal import Counters, Identity
+from anvil.formats.journal import Identity
 from anvil.formats.plan import Model
+from anvil.formats.records import Counters
 
 _OTHER_RANK = re.compile(r'[{,](?:tp|pp|moe_ep)_rank="(?!0")')
 # /server_info also holds the API keys, unredacted.

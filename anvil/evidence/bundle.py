@@ -5,10 +5,11 @@ import json
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from anvil import __version__
 from anvil.errors import BadInput, Damaged, Unfinished
@@ -55,6 +56,15 @@ def stored_files(folder: Path) -> list[str]:
         for entry in os.listdir(folder / name)
         if not entry.startswith(".")
     )
+
+
+def _flock(file: IO[bytes], kind: int, after_s: float = 0) -> bool:
+    time.sleep(after_s)
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 class Bundle:
@@ -151,14 +161,17 @@ class Bundle:
         closed = self.all(journal.PartClosed)
         return [part.sha256 for part in closed if part.block == block and part.run < run]
 
+    def is_being_written(self) -> bool:
+        with (self.path / JOURNAL).open("rb") as file:
+            return not _flock(file, fcntl.LOCK_SH)
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Hold the bundle against other runs, and mend a journal that a crash left torn."""
         with (self.path / JOURNAL).open("r+b") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Unfinished(f"Another anvil is running {self.path} now.") from None
+            # Someone may only be looking, which takes a moment.
+            if not any(_flock(file, fcntl.LOCK_EX, after_s) for after_s in (0, 0.05, 0.5)):
+                raise Unfinished(f"Another anvil is running {self.path} now.")
             self._load()
             if self.torn:
                 kept = self.store.put(self.torn)

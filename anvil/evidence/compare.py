@@ -9,7 +9,9 @@ from anvil.formats.summary import PROSE_KEYS
 
 _ABSENT = object()
 # Here the user's own names are keys, and one of them may well be "reason".
-_VERBATIM = frozenset({"identity", "workload", "request_controls", "candidates", "finish_reasons"})
+_VERBATIM = frozenset(
+    {"identity", "workload", "request_controls", "candidates", "finish_reasons", "groups"}
+)
 
 
 class Difference(NamedTuple):

@@ -12,7 +12,7 @@ from anvil.decide.tally import tally
 from anvil.errors import Damaged
 from anvil.evidence.bundle import Bundle, part_path
 from anvil.formats import journal, nonces
-from anvil.formats.plan import Cell
+from anvil.formats.plan import Cell, When
 from anvil.formats.records import Request, Transcript
 from anvil.suites import SUITES
 
@@ -114,7 +114,7 @@ class PartReader:
     def _is_whole(self, launch: Launch) -> bool:
         plan, block = self._plan, self._closed.block
         cases = sum(
-            len(SUITES[suite.kind].cases(plan, name, block)) * len(suite.reasoning_effort)
+            len(SUITES[suite.kind].cases(plan, name, block)) * len(suite.runs)
             for name, suite in plan.suites_in(block)
         )
         return (
@@ -124,6 +124,12 @@ class PartReader:
             == sum(c.repeats for c in plan.cells)
             and len(launch.primed) == sum(cell.repeats for cell in plan.cells if cell.primed)
             and sum(len(run.cases) for run in launch.suites) == cases
+            and not any(  # a failed preflight would have ended it
+                mark.passed is False and SUITES[plan.suites[run.suite].kind].ends_launch
+                for run in launch.suites
+                for case in run.cases
+                for mark in case.marks
+            )
         )
 
     def _cell_runs(self, key: str, events: list[journal.CellEvent]) -> Iterator[CellRun]:
@@ -164,24 +170,31 @@ class PartReader:
     def _suite_runs(self, key: str, events: list[journal.Transcripts]) -> Iterator[SuiteRun]:
         plan, block = self._plan, self._closed.block
         suites = dict(plan.suites_in(block))
-        grouped: dict[tuple[str, str], list[journal.Transcripts]] = defaultdict(list)
+        grouped: dict[tuple[str, When, str], list[journal.Transcripts]] = defaultdict(list)
         for event in events:
             suite = suites.get(event.suite)
-            planned = suite and event.reasoning_effort in suite.reasoning_effort
+            planned = suite and (event.when, event.reasoning_effort) in suite.runs
             self._require(planned, "names a suite that is not in the plan")
-            grouped[event.suite, event.reasoning_effort].append(event)
-        for (name, effort), its_events in grouped.items():
-            cases = iter(SUITES[suites[name].kind].cases(plan, name, block))
-            scored = []
+            grouped[event.suite, event.when, event.reasoning_effort].append(event)
+        for (name, when, effort), its_events in grouped.items():
+            kind = SUITES[suites[name].kind]
+            options, cases = kind.options(plan, name), iter(kind.cases(plan, name, block))
+            scored, sent = [], None
             for event in its_events:
                 for found in self._bundle.store.lines(event.transcripts, Transcript):
                     case = next(cases, None)
-                    due = case and (case.id, nonces.case_nonce(key, name, effort, case.id))
+                    due = case and (case.id, nonces.case_nonce(key, name, when, effort, case.id))
                     if case is None or (found.case_id, found.nonce) != due:
                         raise Damaged(
                             f"{self._name} holds cases of {name} from elsewhere, or omits some."
                         )
-                    scored.append(score(plan, name, case, found))
+                    scored.append(score(kind, options, case, found, event.transcripts))
+                    sent = sent or next((turn.request for turn in found.turns), None)
             yield SuiteRun(
-                suite=name, reasoning_effort=effort, events=tuple(its_events), cases=tuple(scored)
+                suite=name,
+                reasoning_effort=effort,
+                when=when,
+                events=tuple(its_events),
+                cases=tuple(scored),
+                sent=sent,
             )

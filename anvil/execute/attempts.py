@@ -52,11 +52,12 @@ def freeze(campaign: Path, evidence: Path) -> Job:
     built = build_plan(campaign, hasher)
     plan, root = built.plan, campaign.parent
     pins = sorted({*plan.inputs, *(name for arm in plan.arms.values() for name in arm.engine.pins)})
-    for name in pins:
-        if evidence.resolve().is_relative_to((root / name).resolve()):
+    for name in (*pins, *(plan.restore.protect if plan.restore else ())):
+        if evidence.resolve().is_relative_to((root / os.path.expanduser(name)).resolve()):
+            what = "pinned" if name in pins else "protected"
             raise BadInput(
-                f"The evidence folder {evidence} lies inside the pinned folder {root / name}, "
-                "which would then change as the run goes. Pin less, or use --evidence."
+                f"The evidence folder {evidence} lies inside the {what} folder {root / name}, "
+                "which would then change as the run goes. Name less, or use --evidence."
             )
     canonical = plan.canonical()
     stem = _stem(plan, files.sha256(canonical))

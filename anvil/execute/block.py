@@ -24,7 +24,9 @@ from anvil.execute.site import Site
 from anvil.execute.suite import run_suite
 from anvil.execute.warm_up import warm_up
 from anvil.formats import journal, nonces
+from anvil.formats.plan import When
 from anvil.lab import host, logs
+from anvil.suites import SUITES
 
 _SIMULATOR = "anvil-sim"
 
@@ -133,6 +135,8 @@ class BlockRunner:
             block=self.block,
             arm=name,
             key=key,
+            run_marker=self.custody.marker,
+            ends_at=self.custody.ends_at,
             server=server,
             site=self.site,
             part=part,
@@ -146,14 +150,19 @@ class BlockRunner:
             _bring_up(launch)
             warm_up(launch)
             step.result = "ready and warm"
+        self._run_suites(launch, "before")
         for cell in launch.plan.cells:
             for repeat in range(1, cell.repeats + 1):
                 with self.progress.step(self.block, launch.arm, cell.id) as step:
                     step.result = run_cell(launch, cell, repeat)
-        for name, suite in launch.plan.suites_in(self.block):
-            for effort in suite.reasoning_effort:
+        self._run_suites(launch, "after")
+
+    def _run_suites(self, launch: LaunchContext, when: When) -> None:
+        suites = launch.plan.suites_in(self.block)
+        for name, suite in sorted(suites, key=lambda pair: not SUITES[pair[1].kind].ends_launch):
+            for effort in suite.reasoning_effort if when in suite.when else ():
                 with self.progress.step(self.block, launch.arm, f"suite {name}") as step:
-                    step.result = run_suite(launch, name, effort)
+                    step.result = run_suite(launch, name, when, effort)
 
 
 def _bring_up(launch: LaunchContext) -> None:

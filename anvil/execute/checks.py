@@ -5,6 +5,7 @@ import ssl
 import time
 from collections.abc import Iterable
 from contextlib import closing
+from typing import Any
 
 from anvil.decide.evidence import Evidence
 from anvil.decide.findings.provenance import reported
@@ -33,6 +34,13 @@ def check_site(evidence: Evidence, site: Site, names: Iterable[str], say: Say) -
             for earlier in reported(evidence, name).get("image_id", []):
                 if earlier != image.id:
                     raise BadInput(image_changed(container.image, str(earlier), image.id))
+    for name, suite in plan.suites.items():
+        options: dict[str, Any] = suite.options
+        if command := options.get("command"):
+            if not site.has_source:
+                raise BadInput(MOVED)
+            if why := why_it_cannot_run(command, site.source, {**os.environ, **options["env"]}):
+                raise BadInput(f"The command of suite {name} cannot run: {why}.")
     streams = max((cell.concurrency or 1 for cell in plan.cells), default=1)
     if not lift_file_limit(streams):
         raise BadInput(

@@ -25,6 +25,8 @@ class LaunchContext:
     block: int
     arm: str
     key: str
+    run_marker: str
+    ends_at: float | None  # the deadline, on the monotonic clock
     server: Server
     site: Site
     part: Journal
@@ -36,9 +38,12 @@ class LaunchContext:
     def endpoint(self) -> Endpoint:
         return self.server.api.endpoint
 
+    @property
+    def fixes_length(self) -> bool:
+        return any(cell.fixed_length for cell in self.plan.cells)
+
     def controls(self, effort: str) -> dict[str, Any]:
-        asked = {} if effort == "default" else {"reasoning_effort": effort}
-        return {**self.plan.arms[self.arm].request, **asked}
+        return self.plan.arms[self.arm].controls(effort)
 
     def sender(self, total: int | None = None) -> Sender:
         def show(done: int) -> None:

@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -25,9 +26,11 @@ from anvil.formats.journal import Baseline, HostTaken, Restored
 from anvil.lab import gpus, host
 from anvil.lab.lock import Lock, Note, note_of
 from anvil.lab.service import Service, ServiceError
+from anvil.lab.tree import Known
 from anvil.spec.pins import Hasher, Unpinnable
 
 _OVERDUE_S = 20  # past the end of its working time, a run has stopped its engine or is hung
+_OVERDUE_RESTORING_S = 180
 _FIRST_GPU_WAIT_S = 30
 
 
@@ -62,7 +65,7 @@ class Custody:
         self._site = site
         self._lock = lock
         self._say = say
-        self._ends_at = ends_at
+        self.ends_at = ends_at
         self._guardian: Guardian | None = None
         self.marker = secrets.token_hex(16)
         self.service = site.service(self.marker)
@@ -97,17 +100,21 @@ class Custody:
         self.debt = attrs.evolve(self.debt, gpu_floor=gpus.used_bytes(every_gpu))
         self._update()
 
-    def _update(self, state: State | None = None, restoring: bool = False) -> None:
+    def _update(
+        self, state: State | None = None, starting: Known | None = None, restoring: bool = False
+    ) -> None:
         if self.debt is None:
             return
-        self.debt = attrs.evolve(self.debt, state=state or self.debt.state)
+        self.debt = attrs.evolve(self.debt, state=state or self.debt.state, starting=starting)
         if self._lock is None:
             return
         path = self._bundle.path.resolve()
         order = _Order(self.debt, self._site.redact, path, self._lock.path, note_of(path))
         overdue_in_s = 0.0
-        if self._ends_at is not None and not restoring:
-            overdue_in_s = max(0, self._ends_at - time.monotonic()) + _OVERDUE_S
+        if restoring and self.service:
+            overdue_in_s = 1.5 * self.service.restore.timeout_s + _OVERDUE_RESTORING_S
+        elif self.ends_at is not None and not restoring:
+            overdue_in_s = max(0, self.ends_at - time.monotonic()) + _OVERDUE_S
         if not (self._guardian and self._guardian.tell(order, overdue_in_s)) and not restoring:
             self._guardian = Guardian(self._lock.descriptor)
             if not self._guardian.tell(order, overdue_in_s):
@@ -120,7 +127,7 @@ class Custody:
     def start_service(self) -> None:
         if self.service:
             self._update("changing")
-            self.service.start(self.service.restore.timeout_s)
+            self.service.start(self.service.restore.timeout_s, partial(self._update, "changing"))
             self._update("drained")  # up, and out of its router
 
     def stop_service(self) -> None:
@@ -133,8 +140,9 @@ class Custody:
         """None if the host was never taken."""
         if (debt := self.debt) is None:
             return None
-        self._update(None if debt.state == "untouched" else "changing", restoring=True)
-        restored = put_back(debt, "run", self._say)
+        on_step = partial(self._update, restoring=True)
+        on_step(None if debt.state == "untouched" else "changing", debt.starting)
+        restored = put_back(debt, "run", self._say, on_step=on_step)
         # Had that raised, the guardian would have been left to try.
         if self._guardian:
             self._guardian.dismiss()

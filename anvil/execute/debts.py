@@ -1,7 +1,7 @@
 """What earlier runs left undone: a host that is owed a restoration, and parts left open."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
@@ -20,8 +20,10 @@ from anvil.lab.lock import Lock, Note, note_of
 from anvil.typed import command_for
 
 
-def owed_here(bundle: Bundle) -> list[journal.HostTaken]:
-    return [taken for taken in bundle.debts() if taken.host == host.host_id()]
+def owed_here(bundle: Bundle, note: Note | None) -> list[journal.HostTaken]:
+    """A host may come back from a reboot under another name, and its lock still knows."""
+    marker = note.marker if note else None
+    return [t for t in bundle.debts() if t.host == host.host_id() or t.marker == marker]
 
 
 def is_real(marker: str, live: bool, runtimes: list[Runtime]) -> bool:
@@ -42,7 +44,8 @@ def debtors(note: Note | None, evidence: Path) -> list[Path]:
     for path in sorted(evidence.glob(f"*/{JOURNAL}")):
         with suppress(AnvilError, OSError):
             bundle = Bundle(path.parent)
-            for taken in owed_here(bundle):
+            # One that is being written belongs to a run under another lock.
+            for taken in () if bundle.is_being_written() else owed_here(bundle, note):
                 if note and note.marker == taken.marker:
                     found = found[1:] if found[:1] == [Path(note.bundle)] else found  # it has moved
                 if is_real(taken.marker, taken.live is not None, taken.runtimes):
@@ -106,8 +109,8 @@ def pay(
     bundle: Bundle, site: Site, lock: Lock | None, say: Say, accept: str | None = None
 ) -> list[journal.Restored]:
     """Pays what a bundle owes this host, or raises NotRestored. `accept` waives the rest."""
-    paid = []
-    for taken in owed_here(bundle):
+    paid, note = [], lock.note() if lock else None
+    for taken in owed_here(bundle, note):
         say(f"An earlier run of {bundle.path} has not restored this host. Restoring it.")
         service = site.service(taken.marker) if taken.live else None
         debt = Debt(taken=taken, service=service, state="down")
@@ -119,21 +122,28 @@ def pay(
         if not (restored.passed or accept):
             raise NotRestored(advice(debt, restored, command_for("restore", bundle.path)))
         paid.append(restored)
-    note = lock.note() if lock else None
     if lock and note and note.marker in {taken.marker for taken in bundle.all(journal.HostTaken)}:
         lock.write(note_of(bundle.path))
     return paid
 
 
-def salvage(bundle: Bundle, redact: Redactor) -> None:
-    """Close the parts that a crash left open, and keep their engines' logs."""
+def salvage(bundle: Bundle, redact: Redactor, unset_secrets: Sequence[str] = ()) -> None:
+    """Close the parts that a crash left open, and keep their engines' logs.
+
+    A log may hold a secret that this process does not know, and so could not take out.
+    """
     for opened in bundle.unclosed_parts():
         part = journal.part_name(opened.block, opened.run)
         events = bundle.part_chain(opened.block, opened.run).events
         for launch in (event for event in events if isinstance(event, journal.LaunchStarted)):
             if (log := logs.read_all(launch.markers)) is not None:
+                if unset_secrets:
+                    log = (
+                        f"Not kept: {', '.join(unset_secrets)} was not set, and so could not be "
+                        f"taken out. It stays on the host, as anvil-{launch.markers[0]}.log.\n"
+                    )
                 content = bundle.store.put(redact(log).encode())
                 what = f"the log of {launch.arm} in {part}"
                 bundle.append(journal.Salvaged(what=what, content=content))
-                logs.discard(*launch.markers)
+                logs.discard(*() if unset_secrets else launch.markers)
         bundle.close_part(opened.block, opened.run)

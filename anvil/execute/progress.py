@@ -31,7 +31,7 @@ class Step:
 
 def step_names(plan: Plan, block: int) -> list[str]:
     cells = [cell.id for cell in plan.cells for _ in range(cell.repeats)]
-    suites = [f"suite {name}" for name, s in plan.suites_in(block) for _ in s.reasoning_effort]
+    suites = [f"suite {name}" for name, s in plan.suites_in(block) for _ in s.runs]
     return [START, *cells, *suites]
 
 

@@ -60,6 +60,7 @@ def passages(
     compose: Compose,
     route: Route = "chat",
     wanted: int = 1,
+    exact: bool = False,
 ) -> list[Passage]:
     """Passages that each bring `compose(nonce, sentences)` to `context` tokens."""
     counter = _Counter(launch, route, f"{purpose} {context}")
@@ -72,7 +73,7 @@ def passages(
         # A probe costs a whole prefill, so without a tokenize route one passage has to do.
         while len(found) < wanted and not counter.probed:
             seed = nonces.derive(launch.plan.seed, launch.block, purpose, context, len(found))
-            found.append(sizing.fit(seed, context, count))
+            found.append(sizing.fit(seed, context, count, lambda: exact and not counter.probed))
         worst = max((counted for _, counted in found), key=lambda n: abs((n or 0) - context))
         launch.part.append(
             journal.Sized(

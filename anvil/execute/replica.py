@@ -174,6 +174,8 @@ class Replica:
         elif self._logged(self.dialect.out_of_memory_signs):
             message = f"It ran out of memory, and failed requests.{self._last_words()}"
             raise LaunchFault("arm", "out-of-memory", message)
+        elif fault := self.host_fault(f"It failed requests.{self._last_words()}"):
+            raise fault
         deadline = time.monotonic() + _RECOVERY_S
         while failures and (status := self.dialect.readiness(self.api)) != 200:
             self._raise_if_ended()
@@ -203,7 +205,7 @@ class Replica:
         message = f"The engine {how} {when}.{self._last_words()}"
         with interrupts.shielded():
             self._inspect()
-        if self._image and status == containers.RUNTIME_FAILED and not self._was_ready:
+        if self._image and status in containers.RUNTIME_FAILED and not self._was_ready:
             return LaunchFault("infrastructure", "launcher", message)
         # Podman does not always notice that it was the memory limit that killed a container.
         container = self._arm.engine.container
@@ -214,12 +216,15 @@ class Replica:
         # An operator's `kill` looks just like a supervisor that gives up on a crashed worker.
         if status in _ASKED_TO_STOP or (status == 0 and self._was_ready):
             return LaunchFault("unknown", "stopped", message)
-        for code, signs in _HOST_SIGNS.items():
-            if self._logged(signs):
-                return LaunchFault("infrastructure", code, message)
+        if fault := self.host_fault(message):
+            return fault
         if not self._was_ready and self._logged(self.dialect.port_taken_signs):
             return LaunchFault("infrastructure", "port-taken", message)
         return LaunchFault("arm", "died" if self._was_ready else "did-not-start", message)
+
+    def host_fault(self, message: str) -> LaunchFault | None:
+        codes = (code for code, signs in _HOST_SIGNS.items() if self._logged(signs))
+        return next((LaunchFault("infrastructure", code, message) for code in codes), None)
 
     def _logged(self, signs: Collection[str]) -> bool:
         """Only since all was last well, as engines also log troubles that they get over."""
@@ -228,9 +233,7 @@ class Replica:
 
     def _last_words(self) -> str:
         # Redacted before it is cut, as half a secret would no longer be recognised.
-        log = self._site.redact(logs.read(self._marker, _LOG_TAIL_BYTES) or "")
-        lines = [line.strip()[:200] for line in log.splitlines() if line.strip()]
-        return f" Its log ends: {' | '.join(lines[-3:])}" if lines else ""
+        return logs.last_words(self._site.redact(logs.read(self._marker, _LOG_TAIL_BYTES) or ""))
 
     def stop(self) -> tuple[set[psutil.Process], LaunchFault | None]:
         """Returns what survived, and the fault if the engine had died by itself."""

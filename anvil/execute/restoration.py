@@ -21,6 +21,7 @@ from anvil.spec.pins import Hasher, Unpinnable
 Say = Callable[[str], None]
 # What was last done to the live service. One that is "changing" is being stopped or started.
 State = Literal["untouched", "drained", "changing", "down"]
+OnStep = Callable[[State, tree.Known | None], None]
 _GPU_WAIT_S = 60
 _LEAST_S = 30  # for each step after the service is back, however late that was
 _CHECK_FOR_S = 60
@@ -31,17 +32,22 @@ class Debt:
     taken: HostTaken
     service: Service | None
     state: State
+    starting: tree.Known | None = None  # a start command whose service has yet to answer
     gpu_floor: Mapping[int, int] = attrs.Factory(dict)  # memory in use with nothing of ours there
 
 
 def put_back(
-    debt: Debt, by: Literal["run", "guardian", "command"], say: Say, start: bool = True
+    debt: Debt,
+    by: Literal["run", "guardian", "command"],
+    say: Say,
+    start: bool = True,
+    on_step: OnStep = lambda *_: None,
 ) -> Restored:
     """Without `start`, the live service is only looked at."""
     with interrupts.shielded():
         checks = list(_clear(debt.taken))
         if debt.service and debt.taken.live:
-            checks += _Return(debt, debt.service, debt.taken.live, say).checks(start)
+            checks += _Return(debt, debt.service, debt.taken.live, say, on_step).checks(start)
     return Restored(marker=debt.taken.marker, by=by, checks=checks)
 
 
@@ -69,7 +75,10 @@ def _clear(taken: HostTaken) -> Iterator[Check]:
 
 
 class _Return:
-    def __init__(self, debt: Debt, service: Service, before: Baseline, say: Say) -> None:
+    def __init__(
+        self, debt: Debt, service: Service, before: Baseline, say: Say, on_step: OnStep
+    ) -> None:
+        self._on_step = on_step
         self._debt = debt
         self._service = service
         self._before = before
@@ -84,6 +93,8 @@ class _Return:
         yield answers
         sound = answers.passed
         if sound:
+            if self._debt.state != "untouched":
+                self._on_step("drained", None)  # from here on, nobody must stop it again
             for check in (self._request(), self._identity()):
                 sound &= check.passed
                 yield check
@@ -99,9 +110,12 @@ class _Return:
     def _revive(self, start: bool) -> None:
         service, state = self._service, self._debt.state
         service.finish_steps(service.restore.timeout_s / 2)
-        if state == "changing":  # it may answer now and be gone in a moment, or be half started
-            with suppress(ServiceError):
-                service.stop(min(self._left_s() / 2, 120))
+        # It may answer now and be gone in a moment, or be half started.
+        if state == "changing" or (start and service.status() not in (None, 200)):
+            self._stop()
+            if pending := self._debt.starting and self._debt.starting.process():
+                tree.stop([], [pending])  # or it would go on to launch a second copy
+                self._stop()
         if service.status() == 200:
             return
         if not start:
@@ -110,14 +124,20 @@ class _Return:
         floor = self._debt.gpu_floor
         gpus.wait_until_free(floor, floor, min(_GPU_WAIT_S, self._left_s() / 4))
         try:
-            service.start(self._left_s())
+            self._start()
         except ServiceError as error:
             if time.monotonic() > self._ends:
                 raise  # it may still be loading, and is left to
             self._say(f"{error} Trying once more.")
-            with suppress(ServiceError):
-                service.stop(self._left_s() / 2)
-            service.start(self._left_s())
+            self._stop()
+            self._start()
+
+    def _stop(self) -> None:
+        with suppress(ServiceError):
+            self._service.stop(min(self._left_s() / 2, 120))
+
+    def _start(self) -> None:
+        self._service.start(self._left_s(), lambda known: self._on_step("changing", known))
 
     def _request(self) -> Check:
         for pause_s in (0, 1, 3):

@@ -52,7 +52,7 @@ def restore(job: Job, display: Display, accept: str | None = None) -> list[journ
         bundle.writing(),
     ):
         paid = debts.pay(bundle, site, lock, say, accept)
-        debts.salvage(bundle, site.redact)
+        debts.salvage(bundle, site.redact, site.unset_secrets)
         return paid
 
 
@@ -77,7 +77,7 @@ class _Run:
             if bundle.seal:  # another anvil finished it while we were getting ready
                 return verified_summary(bundle.path)
             debts.pay(bundle, site, lock, self._say)
-            debts.salvage(bundle, site.redact)
+            debts.salvage(bundle, site.redact, site.unset_secrets)
             unrestored = None if abandon else self._work(lock)
             with interrupts.shielded():
                 summary = decide(self._reader.evidence())

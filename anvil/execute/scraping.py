@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import attrs
 
 from anvil.execute.server import Server
-from anvil.formats.journal import TOTALS, Counters
+from anvil.formats.records import TOTALS, Counters
 
 _SETTLE_S = 0.01
 _FIRST_S = 0.05
@@ -34,11 +34,11 @@ def settled(server: Server) -> Counters:
 
 
 @contextmanager
-def scraping(server: Server) -> Iterator[Readings]:
+def scraping(server: Server, every_s: float = _EVERY_S) -> Iterator[Readings]:
     readings, stop = Readings(settled(server)), threading.Event()
 
     def scrape() -> None:
-        pause_s, longest_s = _FIRST_S, _EVERY_S
+        pause_s, longest_s = min(_FIRST_S, every_s), every_s
         # Soon at first, so that a short cell is seen at all; ever more seldom in a long one.
         while not stop.wait(pause_s):
             reading = server.counters()

@@ -14,9 +14,9 @@ from anvil.errors import Unfinished
 from anvil.execute.custody import Custody
 from anvil.execute.replica import LaunchFault, Replica
 from anvil.execute.site import Site
-from anvil.formats.journal import Counters, GpuUse, Identity
+from anvil.formats.journal import GpuUse, Identity
 from anvil.formats.plan import Arm
-from anvil.formats.records import Failure
+from anvil.formats.records import Counters, Failure
 from anvil.lab import gpus
 from anvil.lab.command import Placement
 from anvil.lab.gpu_meter import Tenancy, metering
@@ -126,7 +126,10 @@ class Server:
             replica.check(failures)
 
     def fairly(self, fault: LaunchFault) -> LaunchFault:
-        """Running out of memory on a GPU that was partly full may not be the arm's fault."""
+        """Neither a sick host nor, perhaps, a GPU that was partly full is the arm's fault."""
+        if fault.blame == "arm" and fault.code != "out-of-memory":
+            signs = (replica.host_fault(str(fault)) for replica in self.replicas)
+            return next(filter(None, signs), fault)
         named = self._named_gpus()
         before = {i: n for i, n in self._memory_before.items() if named is None or i in named}
         crowded = any(n > self._floor.get(i, n) + gpus.SLACK_BYTES for i, n in before.items())

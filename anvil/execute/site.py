@@ -4,13 +4,14 @@ import os
 import sys
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import anvil
 from anvil import datasets
 from anvil.credentials import Redactor, is_secret_variable
 from anvil.errors import BadInput
 from anvil.execute.attempts import Job
-from anvil.formats.plan import Arm, Dataset, Engine, Trace
+from anvil.formats.plan import Arm, Dataset, Engine, Suite, Trace
 from anvil.lab import containers
 from anvil.lab.process import LOOPBACK
 from anvil.lab.service import Service
@@ -36,10 +37,14 @@ class Site:
         self.workers = job.workers
         self._datasets: dict[Dataset, list[list[datasets.Message]]] = {}
         self._traces: dict[tuple[str, str | None], list[datasets.TraceEntry]] = {}
+        self._cases: dict[str, list[list[datasets.Message]]] = {}
         self._images: dict[tuple[str, str | None], containers.Image] = {}
         self.runtime = cache(containers.find_runtime)
         engines = [each.engine for each in (*plan.arms.values(), plan.restore) if each]
         named = {name for e in engines for name in (*e.secret_variables, *e.pass_env)}
+        passed: list[Any] = [suite.options.get("pass_env", ()) for suite in plan.suites.values()]
+        named.update(*passed)
+        self.unset_secrets = sorted(named - set(os.environ))
         self.redact = Redactor(
             (
                 value.strip()
@@ -123,6 +128,12 @@ class Site:
         if dataset not in self._datasets:
             self._datasets[dataset] = datasets.read_dataset(path, dataset.column).samples
         return self._datasets[dataset], path.parent
+
+    def case_prompt(self, path: str, suite: Suite, index: int) -> list[datasets.Message]:
+        file = self.source / path
+        if path not in self._cases:
+            self._cases[path] = datasets.read_cases(file, str(suite.options["match"])).samples
+        return datasets.inline_images(self._cases[path][index], file.parent)
 
     def trace(self, trace: Trace) -> list[datasets.TraceEntry]:
         if (key := (trace.path, trace.unit)) not in self._traces:

@@ -5,11 +5,11 @@ plan.json for the first. Both `prev` and `time` are filled in as the line is wri
 """
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
-from anvil.formats.records import Failure, TokenCount
+from anvil.formats.records import Counters, Failure, TokenCount
 
 JOURNAL_VERSION = "anvil.journal/v1"
 
@@ -62,7 +62,7 @@ def objects_in(value: object) -> Iterator[Object]:
 
 
 class Source(Value, frozen=True, kw_only=True):
-    name: str  # relative to the campaign file
+    name: str
     content: Object
 
 
@@ -84,7 +84,7 @@ class Created(Event, frozen=True, kw_only=True, tag="created"):
     anvil: str
     attempt: Ordinal
     salt: str
-    sources: list[Source]
+    sources: list[Source]  # named from the campaign's folder
     git: Git | None
     prior: list[PriorAttempt]
 
@@ -243,25 +243,6 @@ class Segment(CellEvent, frozen=True, kw_only=True, tag="segment"):
     text: Object
 
 
-class Counters(Value, frozen=True, kw_only=True, omit_defaults=True):
-    """One reading of the engine's own figures. What it does not report is left out."""
-
-    generated_tokens: float | None = None
-    preemptions: float | None = None
-    prefix_queries: float | None = None
-    prefix_hits: float | None = None
-    spec_drafts: float | None = None
-    spec_draft_tokens: float | None = None
-    spec_accepted: float | None = None
-    running: float | None = None
-    waiting: float | None = None
-    kv_usage: float | None = None
-
-
-GAUGES = ("running", "waiting", "kv_usage")
-TOTALS = tuple(name for name in Counters.__struct_fields__ if name not in GAUGES)
-
-
 class Routing(Value, frozen=True, kw_only=True):
     """For each replica: requests open now, and ended since the launch."""
 
@@ -299,8 +280,9 @@ class CellFinished(CellEvent, frozen=True, kw_only=True, tag="cell-finished"):
 class Transcripts(ArmEvent, frozen=True, kw_only=True, tag="transcripts"):
     suite: str
     reasoning_effort: str
-    request: dict[str, Any]  # the controls that were sent with every case
+    when: Literal["before", "after"]
     transcripts: Object
+    files: list[Source] = []  # what a harness wrote, by name within its output folder
 
 
 class Fault(ArmEvent, frozen=True, kw_only=True, tag="fault"):

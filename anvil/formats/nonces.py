@@ -29,8 +29,8 @@ def request_nonce(key: str, cell: str, repeat: int, prompt: int) -> str:
     return nonce(key, "cell", cell, repeat, prompt)
 
 
-def case_nonce(key: str, suite: str, effort: str, case_id: str) -> str:
-    return nonce(key, "suite", suite, effort, case_id)
+def case_nonce(key: str, suite: str, when: str, effort: str, case_id: str) -> str:
+    return nonce(key, "suite", suite, when, effort, case_id)
 
 
 def prompt_number(conversation: int, pool: int | None) -> int:

@@ -118,6 +118,9 @@ class Arm(Frozen):
     def is_relaunched(self) -> bool:
         return self.live or self.engine.urls is None
 
+    def controls(self, effort: str) -> dict[str, JsonValue]:
+        return self.request | ({} if effort == "default" else {"reasoning_effort": effort})
+
     def shares_launch_with(self, other: "Arm") -> bool:
         alike = (self.engine, self.model, self.live) == (other.engine, other.model, other.live)
         return alike and self.is_relaunched
@@ -225,13 +228,22 @@ class Cell(Frozen):
         return 0 if self.cache != "warm" else 1 if self.shared_prefix else self.pool or 0
 
 
+When = Literal["before", "after"]
+
+
 class Suite(Frozen):
     kind: str
     blocks: Count
     """It runs in this many of the first blocks."""
     repetitions: Count
     reasoning_effort: tuple[str, ...]
+    when: tuple[When, ...]
     options: dict[str, JsonValue]
+
+    @property
+    def runs(self) -> list[tuple[When, str]]:
+        """Within one launch."""
+        return [(when, effort) for when in self.when for effort in self.reasoning_effort]
 
 
 class Gate(Frozen):
@@ -242,6 +254,8 @@ class Gate(Frozen):
     suite: str | None = None
     ignore_below: float | None = None
     waive: tuple[str, ...] = ()
+    implied: bool | None = None
+    """It comes with its suite, and is not one of the campaign's own."""
 
 
 class Plan(Frozen):
@@ -259,9 +273,10 @@ class Plan(Frozen):
     """For each block, the arms in the order of their launch."""
     cells: tuple[Cell, ...]
     inputs: dict[str, str]
-    """Each dataset, image and trace, relative to the campaign file, to its sha256."""
+    """Each dataset, image, trace and harness, relative to the campaign file, to its sha256."""
     suites: dict[str, Suite]
     gates: dict[str, Gate]
+    require: tuple[str, ...] | None = None
     limitations: tuple[str, ...]
 
     @model_validator(mode="after")
@@ -282,6 +297,10 @@ class Plan(Frozen):
     @property
     def candidates(self) -> list[str]:
         return sorted(name for name, arm in self.arms.items() if arm.role == "candidate")
+
+    @property
+    def has_own_gate(self) -> bool:
+        return any(not gate.implied for gate in self.gates.values())
 
     @property
     def is_scout(self) -> bool:

@@ -91,23 +91,76 @@ class Text(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     tool_calls: list[ToolCall]
 
 
+class Counters(
+    msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
+):
+    """One reading of the engine's own figures. What it does not report is left out."""
+
+    generated_tokens: float | None = None
+    preemptions: float | None = None
+    request_failures: float | None = None
+    prefix_queries: float | None = None
+    prefix_hits: float | None = None
+    spec_drafts: float | None = None
+    spec_draft_tokens: float | None = None
+    spec_accepted: float | None = None
+    running: float | None = None
+    waiting: float | None = None
+    kv_usage: float | None = None
+
+
+GAUGES = ("running", "waiting", "kv_usage")
+TOTALS = tuple(name for name in Counters.__struct_fields__ if name not in GAUGES)
+
+
+class Position(msgspec.Struct, frozen=True, gc=False):
+    """One generated token, and the likeliest ones with their log-probabilities."""
+
+    token: str
+    top: list[tuple[str, float]]
+
+
 class Turn(msgspec.Struct, frozen=True, kw_only=True):
     """One request of a suite's case, and its answer."""
 
     messages: list[dict[str, Any]]
+    request: dict[str, Any] = {}  # the other fields of its body, as they were sent
     content: str
     reasoning: str
     tool_calls: list[ToolCall]
+    logprobs: list[Position] = []
     finish_reason: str | None
     prompt_tokens: TokenCount | None
     completion_tokens: TokenCount | None
+    cached_tokens: TokenCount | None = None
+    sent_ns: Nanoseconds = 0  # among requests that were sent together
     elapsed_ns: Nanoseconds
     failure: Failure | None
 
 
-class Transcript(msgspec.Struct, frozen=True, kw_only=True):
+class Listing(msgspec.Struct, frozen=True, kw_only=True):
+    """The models that a server lists, and the names by which its recipe knows it."""
+
+    listed: list[str]
+    expected: Annotated[list[str], msgspec.Meta(min_length=1)]
+    context_tokens: int | None
+    expected_context_tokens: int | None
+
+
+class HarnessRun(msgspec.Struct, frozen=True, kw_only=True):
+    exit: int | None
+    problem: str | None  # why its reports cannot be trusted, whatever they say
+    last_words: str
+    elapsed_ns: Nanoseconds
+    reports: dict[str, str]
+
+
+class Transcript(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One case of a suite. It holds no score: the oracle gives that on every reading."""
 
     case_id: str
     nonce: str
-    turns: Annotated[list[Turn], msgspec.Meta(min_length=1)]
+    turns: list[Turn]
+    listing: Listing | None = None
+    counters: list[Counters] = []  # before, during and after requests that were sent together
+    harness: HarnessRun | None = None

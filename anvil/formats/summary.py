@@ -87,24 +87,66 @@ class CaseFailure(Section):
 class Observation(Section):
     case_id: str | None
     repetition: int | None = None
-    passed: bool
+    passed: bool | None
+    """Null where it was not graded."""
     failure: CaseFailure | None = None
     failure_class: str | None = None
+    incumbent_failed_too: bool | None = None
     prompt_tokens: int | None = None
     seconds: float | None = None
 
 
+class NamedPin(Pin):
+    name: str
+
+
+class Group(Section):
+    """The cases of one sort, such as those of one context length."""
+
+    attempted: Tally
+    passed: Tally
+    min_prompt_tokens: int | None
+    max_prompt_tokens: int | None
+    mean_seconds: float
+
+
+class ConcurrentRow(Section):
+    arm: str
+    suite: str | None = None
+    block: int | None = None
+    reasoning_effort: str | None = None
+    case_id: str | None = None
+    source: Pin
+    requested_context: int | None = None
+    attempted: Tally
+    passed: Tally
+    actual_prompt_tokens: list[int | None]
+    sampled_active_max: float | None
+    client_overlap: bool
+    gates: dict[str, bool | None]
+
+
 class QualityRow(Section):
+    """One run of a suite. The counts of a blocked run are null."""
+
     arm: str | None = None
     suite: str
     kind: str | None = None
     block: int | None = None
     reasoning_effort: str | None = None
+    when: str | None = None
     artifact: str
     sha256: Digest
     more_sources: list[Pin] = []
-    attempted: Tally
-    passed: Tally
+    files: list[NamedPin] = []
+    blocked: bool = False
+    selected: Tally | None = None
+    attempted: Tally | None
+    graded: Tally | None = None
+    resolved: Tally | None = None
+    """The same as passed, in the word that harnesses use."""
+    passed: Tally | None
+    groups: dict[str, Group] = {}
     request_controls: dict[str, JsonValue] = {}
     observations: list[Observation] = []
     failed_observations: list[Observation]
@@ -256,7 +298,7 @@ class Summary(Section):
     strict_controls: list[CellRow]
     sustained: list[CellRow] = []
     repeats: list[RepeatsRow] = []
-    concurrent_context: list[dict[str, JsonValue]]
+    concurrent_context: list[ConcurrentRow]
     native_quality: list[QualityRow]
     parts: list[PartRow] = []
     evidence: list[Pin]

@@ -17,7 +17,7 @@ from anvil.formats.plan import Container, Mount, Runtime
 from anvil.lab import tree
 from anvil.lab.process import LOOPBACK
 
-RUNTIME_FAILED = 125  # the exit status of `run` where the container never started
+RUNTIME_FAILED = (125, 126)  # the exit statuses of `run` where the container never started
 _TIMEOUT_S = 120
 _PULL_TIMEOUT_S = 6 * 3600
 

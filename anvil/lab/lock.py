@@ -15,6 +15,7 @@ import psutil
 from anvil.errors import BadInput
 from anvil.formats.journal import Marker
 from anvil.formats.plan import Runtime
+from anvil.lab.tree import Known
 
 # Every user of the host shares this folder, and it outlasts a reboot.
 DEFAULT_PATH = Path("/var/tmp/anvil.lock")
@@ -30,12 +31,7 @@ class Note(msgspec.Struct, frozen=True, kw_only=True):
     runtimes: list[Runtime] = []
 
     def process(self) -> psutil.Process | None:
-        try:
-            process = psutil.Process(self.pid)
-            same = abs(process.create_time() - self.since) < 1
-            return process if same and process.status() != psutil.STATUS_ZOMBIE else None
-        except (psutil.Error, ValueError):
-            return None
+        return Known(self.pid, self.since).process()
 
 
 def note_of(bundle: Path) -> Note:

@@ -51,6 +51,11 @@ def read_all(markers: Sequence[str]) -> str | None:
     return "".join(f"[replica {replica}]\n{log or ''}\n" for replica, log in enumerate(logs))
 
 
+def last_words(log: str) -> str:
+    lines = [line.strip()[:200] for line in log[-65536:].splitlines() if line.strip()]
+    return f" Its log ends: {' | '.join(lines[-3:])}" if lines else ""
+
+
 def discard(*markers: str) -> None:
     for marker in markers:
         _path(marker).unlink(missing_ok=True)

@@ -26,6 +26,7 @@ from anvil.formats.plan import Restore, Runtime
 from anvil.formats.records import Failure
 from anvil.lab import containers, tree
 from anvil.lab.command import resolved
+from anvil.lab.tree import Known
 from anvil.load.client import batch, run_load
 from anvil.load.endpoint import Endpoint, Route, user
 from anvil.load.exchanges import Exchange
@@ -151,10 +152,11 @@ class Service:
             raise ServiceError(f"It still answers {limit_s:.0f} s after its stop command.")
         _within(min(limit_s, 10), lambda: self.status() is None)
 
-    def start(self, limit_s: float) -> None:
+    def start(self, limit_s: float, on_spawn: Callable[[Known], None]) -> None:
         """The command may return at once, or stay in the foreground as the service itself."""
         with _log() as log:
             process = self._spawn("start", self.command("start") or (), log)
+            on_spawn(Known.of(process.pid))
 
             def ready() -> bool:
                 if (status := process.poll()) and self.status() is None:

@@ -10,11 +10,32 @@ import signal
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
 GRACE_S = 10.0
 _KILL_WAIT_S = 20.0
+
+
+class Known(NamedTuple):
+    """A process, in a form that can be stored: its id alone may be used again."""
+
+    pid: int
+    since: float
+
+    @classmethod
+    def of(cls, pid: int) -> "Known":
+        return cls(pid, psutil.Process(pid).create_time())
+
+    def process(self) -> psutil.Process | None:
+        try:
+            process = psutil.Process(self.pid)
+            return (
+                process if abs(process.create_time() - self.since) < 1 and _alive(process) else None
+            )
+        except (psutil.Error, ValueError):
+            return None
 
 
 def marker_variable(marker: str) -> str:

@@ -6,74 +6,33 @@ A reply succeeds only if it ends with a normal finish reason, holds no error, an
 
 import json
 import re
-from typing import Any
 
 import attrs
 import httptools
 import msgspec
 
-from anvil.formats.records import NORMAL_FINISHES, Failure, TokenCount, ToolCall
+from anvil.formats.records import NORMAL_FINISHES, Failure, Position, ToolCall
+from anvil.load.chunks import (
+    Choice,
+    Delta,
+    Details,
+    Function,
+    Timings,
+    ToolDelta,
+    Usage,
+    decode,
+    decode_leniently,
+)
 from anvil.load.events import MAX_EVENT_BYTES, EventParser, EventTooLong
 
 MAX_TEXT_BYTES = 64 * 1024 * 1024
 _MAX_HEAD_BYTES = 256 * 1024
 _EXCERPT_BYTES = 40_000
 _MESSAGE_LENGTH = 600
+_MOST_LOGPROBS = 20
 # A read that is one HTTP chunk holding one event, as nearly every read of a real stream is.
 _ONE_EVENT = re.compile(rb"([0-9a-f]{1,4})\r\ndata: (.+)\n\n\r\n").fullmatch
 _EVENT_FRAME = len(b"data: \n\n")
-
-
-class _Function(msgspec.Struct, gc=False):
-    name: str | None = None
-    arguments: str | None = None
-
-
-class _ToolDelta(msgspec.Struct, gc=False):
-    index: int = 0
-    id: str | None = None
-    function: _Function | None = None
-
-
-class _Delta(msgspec.Struct, gc=False):
-    content: str | None = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
-    tool_calls: list[_ToolDelta] | None = None
-
-
-class _Choice(msgspec.Struct, gc=False):
-    delta: _Delta | None = None
-    text: str | None = None  # plain completions
-    finish_reason: str | None = None
-
-
-class _Details(msgspec.Struct, gc=False):
-    cached_tokens: TokenCount | None = None
-    reasoning_tokens: TokenCount | None = None
-
-
-class _Usage(msgspec.Struct, gc=False):
-    prompt_tokens: TokenCount | None = None
-    completion_tokens: TokenCount | None = None
-    reasoning_tokens: TokenCount | None = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
-
-
-class _Timings(msgspec.Struct, gc=False):
-    cache_n: int | None = None
-
-
-class _Chunk(msgspec.Struct, gc=False):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    timings: _Timings | None = None
-    error: Any = None
-    object: str | None = None
-
-
-_decode = msgspec.json.Decoder(_Chunk).decode
 
 
 @attrs.define
@@ -89,6 +48,7 @@ class Reply:
     content: str = ""
     reasoning: str = ""
     tool_calls: list[ToolCall] = attrs.Factory(list)
+    logprobs: list[Position] = attrs.Factory(list)
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cached_tokens: int | None = None
@@ -108,12 +68,6 @@ def error_message(body: bytes) -> str:
     return " ".join(str(value).split())[:_MESSAGE_LENGTH].encode(errors="replace").decode()
 
 
-def _decode_leniently(data: bytes) -> _Chunk:
-    """For what strict JSON forbids and engines still send: split characters, and -Infinity."""
-    value = json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
-    return _decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-
-
 class ReplyParser:
     """Call `feed` for each read until `over` is set or the reads end, then `finish`."""
 
@@ -131,7 +85,7 @@ class ReplyParser:
         self._body_start = b""
         self._content: list[str] = []
         self._reasoning: list[str] = []
-        self._tools: dict[int, ToolCall] = {}
+        self._tools: dict[int, list[ToolCall]] = {}
         self._text_bytes = 0
         # Room for engines that send a token in several pieces, or empty deltas between tokens.
         self._max_events = 8 * max_tokens + 1024
@@ -173,7 +127,7 @@ class ReplyParser:
     def finish(self, closed_cleanly: bool = True) -> Reply:
         reply = self._reply
         reply.content, reply.reasoning = "".join(self._content), "".join(self._reasoning)
-        reply.tool_calls = [self._tools[index] for index in sorted(self._tools)]
+        reply.tool_calls = [call for index in sorted(self._tools) for call in self._tools[index]]
         # With neither a length nor chunks, HTTP ends a body by closing the connection.
         whole = self.over or (closed_cleanly and not self._framed)
         if reply.status not in (None, 200):
@@ -250,13 +204,13 @@ class ReplyParser:
             self.fail("reply_too_long", f"The stream passed {self._max_events} events.")
             return
         try:
-            chunk = _decode(data)
+            chunk = decode(data)
         except (ValueError, RecursionError, msgspec.MsgspecError):
             if data.strip() == b"[DONE]":
                 self.over = self.awaits_last_chunk = True
                 return
             try:
-                chunk = _decode_leniently(data)
+                chunk = decode_leniently(data)
             except (ValueError, RecursionError, msgspec.MsgspecError):
                 excerpt = data[:200].decode(errors="replace")
                 self.fail("malformed_reply", f"An event is not a chat chunk: {excerpt}")
@@ -273,10 +227,10 @@ class ReplyParser:
         at = self._read.find(event)
         return at >= 0 and not self._read[at + len(event) :].strip()
 
-    def _on_choice(self, choice: _Choice, event: bytes) -> None:
+    def _on_choice(self, choice: Choice, event: bytes) -> None:
         reply, delta = self._reply, choice.delta
         if delta is None and choice.text:
-            delta = _Delta(content=choice.text)
+            delta = Delta(content=choice.text)
         if delta is not None:
             visible = 0
             if delta.content:
@@ -299,27 +253,53 @@ class ReplyParser:
                 self._text_bytes += visible + len(thought)
                 if self._text_bytes > MAX_TEXT_BYTES:
                     self.fail("reply_too_long", f"The text passed {MAX_TEXT_BYTES} characters.")
+        if choice.logprobs and len(reply.logprobs) < self._max_events:
+            for each in choice.logprobs.content or ():
+                top = [
+                    (t.text(), t.logprob) for t in each.top_logprobs or () if t.logprob is not None
+                ]
+                reply.logprobs.append(Position(each.text(), top[:_MOST_LOGPROBS]))
         if choice.finish_reason and reply.finish_reason in (None, *NORMAL_FINISHES):
             reply.finish_reason, reply.finish_ns = choice.finish_reason[:100], self._now
 
-    def _on_tool(self, delta: _ToolDelta) -> int:
-        function = delta.function or _Function()
+    def _on_tool(self, delta: ToolDelta) -> int:
+        function = delta.function or Function()
         name, arguments = function.name or "", function.arguments or ""
         size = len(delta.id or "") + len(name) + len(arguments)
         if size:
-            call = self._tools.setdefault(delta.index, ToolCall())
+            calls = self._tools.setdefault(delta.index, [ToolCall()])
+            # Some engines send each whole call under index 0.
+            if name and calls[-1].name and delta.id and calls[-1].id not in ("", delta.id):
+                calls.append(ToolCall())
+            call = calls[-1]
             call.id, call.name = delta.id or call.id, call.name or name
             call.arguments += arguments
         return size
 
-    def _on_usage(self, usage: _Usage, timings: _Timings | None) -> None:
+    def _on_usage(self, usage: Usage, timings: Timings | None) -> None:
         if not (usage.prompt_tokens or usage.completion_tokens):
             return  # a placeholder: every real prompt has tokens
         reply = self._reply
         reply.prompt_tokens = usage.prompt_tokens or None
         reply.completion_tokens = usage.completion_tokens
-        reply.cached_tokens = (usage.prompt_tokens_details or _Details()).cached_tokens
+        reply.cached_tokens = (usage.prompt_tokens_details or Details()).cached_tokens
         if reply.cached_tokens is None and timings and 0 <= (timings.cache_n or 0) <= 2**40:
             reply.cached_tokens = timings.cache_n
         details = usage.completion_tokens_details
         reply.reasoning_tokens = details.reasoning_tokens if details else usage.reasoning_tokens
+
+
+def parse_unstreamed(status: int, body: bytes, max_tokens: int) -> Reply:
+    """By the same rules, as a stream of one event."""
+    if status == 200:
+        try:
+            whole = json.loads(body)
+            for choice in whole["choices"]:
+                choice["delta"] = choice["message"]
+            body = b"data: %b\n\n" % json.dumps(whole).encode()
+        except (ValueError, TypeError, KeyError, RecursionError):
+            message = f"The reply is not a chat completion: {error_message(body)}"
+            return Reply(status=status, failure=Failure("malformed_reply", message))
+    parser = ReplyParser(max_tokens)
+    parser.feed(b"HTTP/1.0 %d -\r\n\r\n%b" % (status, body), 1)
+    return parser.finish()

@@ -14,24 +14,30 @@ def tolerance(context: int) -> int:
 
 
 def fit(
-    seed: bytes, context: int, count: Callable[[Passage], int | None]
+    seed: bytes,
+    context: int,
+    count: Callable[[Passage], int | None],
+    exact: Callable[[], bool] = lambda: False,
 ) -> tuple[Passage, int | None]:
     """The passage whose prompt comes nearest to `context` tokens, and its count where known.
 
     `count` gives the tokens of the whole prompt around a passage, or None where it cannot tell.
     The search comes from below, as a prompt that is too long may simply be refused.
+    It goes on to within a few tokens for as long as `exact` holds.
     """
-    near = tolerance(context) // 2
-    target = context - near // 2
+    target = context
     slope = TOKENS_PER_WORD
     counts: dict[int, int] = {}
     length = max(0, min(1000, round(0.8 * (target - OVERHEAD) / slope)))
-    for _ in range(_ROUNDS):
+    for _ in range(2 * _ROUNDS if exact() else _ROUNDS):
         counted = count(Passage.write(seed, length))
         if counted is None:
             break
         counts[length] = counted
-        if context - near <= counted <= context:
+        # The facts of a suite's cases differ by a few tokens, for which this leaves room.
+        near, room = (3, 4) if exact() else (tolerance(context) // 2, 0)
+        target = context - room - near // 2
+        if context - room - near <= counted <= context - room:
             break
         shortest = min(counts)
         if abs(length - shortest) >= 20:
@@ -43,5 +49,6 @@ def fit(
     if counted is None:
         known, tokens = max(counts.items()) if counts else (0, OVERHEAD)
         return Passage.write(seed, max(0, known + round((target - tokens) / slope))), None
-    best = min(counts, key=lambda words: (abs(counts[words] - target), -words))
+    within = [words for words, n in counts.items() if 0 <= context - n <= tolerance(context)]
+    best = min(within or counts, key=lambda words: (abs(counts[words] - target), -words))
     return Passage.write(seed, best), counts[best]

@@ -32,7 +32,7 @@ def print_audit(console: Console, audit: Audit) -> None:
     ]
     if summary := audit.summary:
         requests = sum(row.attempted for row in summary.cell_rows)
-        cases = sum(row.attempted for row in summary.native_quality)
+        cases = sum(row.attempted or 0 for row in summary.native_quality)
         decision = summary.decision
         rows += [
             (

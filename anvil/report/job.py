@@ -7,11 +7,11 @@ from rich.console import Console
 
 from anvil.decide import wording
 from anvil.decide.gates import GATES
+from anvil.decide.quality import planned_cases
 from anvil.formats.plan import Plan
 from anvil.report.console import plain
 from anvil.report.progress import duration
 from anvil.report.terminal import heading, listing
-from anvil.suites import SUITES
 
 
 @attrs.frozen(kw_only=True)
@@ -37,7 +37,7 @@ def size_of(plan: Plan) -> Size:
         (cell, launches * (cell.requests or 0) * cell.turns * cell.repeats) for cell in plan.cells
     ]
     cases = sum(
-        len(SUITES[suite.kind].cases(plan, name, 1)) * suite.blocks * len(suite.reasoning_effort)
+        (planned_cases(plan, name) or 0) * suite.repetitions * suite.blocks * len(suite.runs)
         for name, suite in plan.suites.items()
     )
     return Size(
@@ -74,7 +74,10 @@ def print_job(console: Console, plan: Plan, plan_sha256: str) -> None:
     if plan.inputs:
         rows.append(("inputs", wording.some(sorted(plan.inputs))))
     if plan.suites:
-        rows.append(("quality", wording.count(size.suite_cases, "case")))
+        names = wording.some(sorted(plan.suites), 8)
+        rows.append(("quality", f"{wording.count(size.suite_cases, 'case')}: {names}"))
+    if plan.require:
+        rows.append(("requires", ", ".join(plan.require)))
     if plan.restore:
         rows.append(
             ("restore", f"stops {', '.join(plan.restore.engine.urls or ())}, and brings it back")
@@ -93,4 +96,5 @@ def print_job(console: Console, plan: Plan, plan_sha256: str) -> None:
         )
         for name, gate in plan.gates.items()
     ]
-    listing(console, gates or [("None of its own, so nothing can be promoted.",)])
+    none = [] if plan.has_own_gate else [("-", "None of its own, so nothing can be promoted.")]
+    listing(console, [*gates, *none])

@@ -14,6 +14,7 @@ from anvil.decide import wording
 from anvil.decide.metrics import HEADLINE
 from anvil.formats.summary import Comparison, Spread, Summary
 from anvil.report.console import plain
+from anvil.report.quality import quality_grid
 
 _STYLES = {"pass": "green", "promote": "green", "fail": "red", "reject": "red"}
 _MOST_FAILURES = 10
@@ -185,14 +186,9 @@ def _windows(console: Console, summary: Summary) -> None:
 
 
 def _quality(console: Console, summary: Summary) -> None:
-    counts: dict[tuple[str, str], tuple[int, int]] = {}
-    for row in summary.native_quality:
-        suite = row.suite + (f" ({row.reasoning_effort})" if row.reasoning_effort else "")
-        passed, attempted = counts.get((suite, row.arm or ""), (0, 0))
-        counts[suite, row.arm or ""] = passed + row.passed, attempted + row.attempted
-    if counts:
+    if grid := quality_grid(summary):
         heading(console, "Quality")
-        listing(console, ((*key, f"{n} of {of} passed") for key, (n, of) in sorted(counts.items())))
+        listing(console, ((suite, arm, tally.shown) for (suite, arm), tally in grid.items()))
 
 
 def _gates(console: Console, summary: Summary) -> None:

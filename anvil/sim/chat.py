@@ -14,6 +14,7 @@ import attrs
 
 from anvil.sim import model
 from anvil.sim.settings import Settings
+from anvil.sim.solver import solve
 from anvil.sim.wire import Call
 
 MAX_OUTPUT_TOKENS = 1_000_000
@@ -29,6 +30,8 @@ class _Answer:
     finish_reason: str
     faults: frozenset[str]
     plain: bool  # a completion, not a chat
+    calls: list[dict[str, Any]]
+    logprobs: list[dict[str, Any]]
 
 
 class Chat:
@@ -87,7 +90,9 @@ class Chat:
             to_the_end=bool(body.get("ignore_eos")),
             wrong="wrong-answer" in faults,
         )
+        words, calls, logprobs = _refined(body, words, room - len(thoughts), faults)
         reason = "length" if len(thoughts) + len(words) == length else "stop"
+        reason = "tool_calls" if calls else reason
         self.counters["prompt_tokens_total"] += len(tokens)
         self.counters["prefix_cache_queries_total"] += len(tokens)
         self.counters["prefix_cache_hits_total"] += cached
@@ -101,6 +106,8 @@ class Chat:
             "abort" if "abort" in faults else reason,
             faults,
             "messages" not in body,
+            calls,
+            logprobs,
         )
 
     async def _until(self, answer: _Answer, began: float, token: int) -> None:
@@ -122,7 +129,7 @@ class Chat:
         }
 
     def _usage(self, answer: _Answer) -> dict[str, Any]:
-        generated = len(answer.thoughts) + len(answer.words)
+        generated = len(answer.thoughts) + len(answer.words) + len(answer.calls)
         usage: dict[str, Any] = {
             "prompt_tokens": answer.prompt_tokens,
             "completion_tokens": generated,
@@ -136,7 +143,9 @@ class Chat:
         generated = len(answer.thoughts) + len(answer.words)
         await self._until(answer, began, generated - 1)
         self.counters["generation_tokens_total"] += generated
-        message = {"role": "assistant", "content": "".join(answer.words)}
+        message: dict[str, Any] = {"role": "assistant", "content": "".join(answer.words)}
+        if answer.calls:
+            message["tool_calls"] = answer.calls
         if answer.thoughts:
             message["reasoning_content"] = "".join(answer.thoughts)
         choice: dict[str, Any] = {
@@ -149,8 +158,10 @@ class Chat:
         call.reply(self._envelope("chat.completion", [choice]) | self._usage(answer))
 
     async def _stream(self, call: Call, answer: _Answer, began: float) -> None:
-        def send(delta: dict[str, str] | None, finish: str | None = None, **more: Any) -> None:
+        def send(delta: dict[str, Any] | None, finish: str | None = None, **more: Any) -> None:
             said = {"text": (delta or {}).get("content", "")} if answer.plain else {"delta": delta}
+            if logprobs := more.pop("logprobs", None):
+                said["logprobs"] = {"content": logprobs}
             choices = [{"index": 0, **said, "finish_reason": finish}]
             chunk = self._envelope("chat.completion.chunk", [] if delta is None else choices)
             call.stream(b"data: %b\n\n" % json.dumps(chunk | more).encode())
@@ -168,15 +179,40 @@ class Chat:
                     self.counters["spec_decode_num_drafts_total"] += 1
                     self.counters["spec_decode_num_draft_tokens_total"] += step
                     self.counters["spec_decode_num_accepted_tokens_total"] += len(piece) - 1
-                send({field: "".join(piece)})
+                logprobs = answer.logprobs[start : start + step] if field == "content" else []
+                send({field: "".join(piece)}, logprobs=logprobs)
                 if answer.faults & _MID_STREAM:
                     await _break_off(call, answer.faults)
                     return
+        for index, made in enumerate(answer.calls):
+            name, arguments = made["function"]["name"], made["function"]["arguments"]
+            send({"tool_calls": [made | {"index": index, "function": {"name": name}}]})
+            for half in (arguments[:5], arguments[5:]):
+                send({"tool_calls": [{"index": index, "function": {"arguments": half}}]})
         send({}, answer.finish_reason)
         if usage := self._usage(answer):
             send(None, **usage)
         call.stream(b"data: [DONE]\n\n")
         call.stream(b"")
+
+
+def _refined(
+    body: dict[str, Any], words: list[str], room: int, faults: frozenset[str]
+) -> tuple[list[str], list[dict[str, Any]], list[dict[str, Any]]]:
+    """The words, tool calls and log-probabilities of an answer to one of a suite's requests."""
+    if body.get("logprobs") and "no-logprobs" not in faults:
+        positions = model.greedy(model.last_words(body), room, faults)
+        return [position["token"] for position in positions], [], positions
+    if body.get("stop") and "ignores-stop" not in faults:
+        return words[: min(3, room - 1)], [], []
+    if (solution := solve(body)) is None:
+        return words, [], []
+    spoil = model.spoiled if "wrong-answer" in faults else str
+    calls = [{"name": name, "arguments": spoil(json.dumps(each))} for name, each in solution.calls]
+    if calls and "unparsed-tools" in faults:
+        return model.pieces(f"<tool_call>{json.dumps(calls[0])}</tool_call>")[:room], [], []
+    made = [{"id": f"call{n:05}", "type": "function", "function": c} for n, c in enumerate(calls)]
+    return model.pieces(spoil(solution.text))[:room], made, []
 
 
 async def _break_off(call: Call, faults: frozenset[str]) -> None:

@@ -1,6 +1,8 @@
 """The simulator's stand-ins for a tokenizer, a prefix cache and a model."""
 
+import math
 import re
+import zlib
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle, islice
@@ -40,6 +42,32 @@ def answer(prompt: str, code: int | None, length: int, to_the_end: bool, wrong: 
     elif to_the_end or code is None or "at length" in prompt[-100:]:
         tokens += islice(cycle(_FILLER), length)
     return tokens[:length]
+
+
+def pieces(text: str) -> list[str]:
+    return re.findall(r"\s*\w{1,8}|\s*[^\w\s]|\s+", text)
+
+
+def spoiled(text: str) -> str:
+    """Nearly right: its first number is one too high, or its words are the wrong way round."""
+    wrong = re.sub(r"\d+", lambda match: str(int(match[0]) + 1), text, count=1)
+    return wrong if wrong != text else re.sub(r"\w+(?=\W*$)", lambda match: match[0][::-1], text)
+
+
+def greedy(prompt: str, length: int, faults: frozenset[str]) -> list[dict[str, Any]]:
+    """Tokens with their likeliest rivals, which follow from the prompt alone."""
+    chances = (
+        (0.4, 0.3, 0.15, 0.1, 0.05) if "other-weights" in faults else (0.6, 0.2, 0.1, 0.05, 0.05)
+    )
+    positions = []
+    for place in range(length):
+        first = zlib.crc32(f"{prompt} {min(place, 3) if 'looping' in faults else place}".encode())
+        top = [
+            {"token": _FILLER[(first + rank) % len(_FILLER)], "logprob": math.log(chance)}
+            for rank, chance in enumerate(chances)
+        ]
+        positions.append({**top[0], "top_logprobs": top})
+    return positions
 
 
 class PrefixCache:

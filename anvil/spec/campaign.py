@@ -23,9 +23,9 @@ from anvil.formats.units import (
     Whole,
     choice,
 )
+from anvil.formats.values import RequestValue
 from anvil.spec.recipe import Text
 from anvil.spec.restore import RestoreTable
-from anvil.spec.values import RequestValue
 from anvil.spec.workload import Concurrency, WorkloadTable
 
 MAX_ARMS = 64
@@ -91,9 +91,11 @@ class CampaignFile(Table):
     incumbent: str | None = None
     """The arm in production. Default: the one named incumbent."""
     idle_timeout: Duration = Field("10m", validate_default=True)
-    """A request fails after this long without an event."""
+    """A request fails after this long without output."""
     deadline: Duration | None = None
     """A run has restored the host within this long of its start."""
+    require: OneOrMany[Name] = []
+    """Evidence that promotion needs: suites by name or kind, workloads, or arms."""
     limitations: OneOrMany[Text] = []
     restore: RestoreTable | None = None
     """The live service that must be stopped for the run, and brought back."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from anvil.formats.units import OneOrMany, Table, Whole, choice, listed, show
-from anvil.spec.values import Setting
+from anvil.formats.values import Setting
 
 _PORTS = "anvil publishes the engine's port itself, on loopback alone."
 _LIFE = "anvil names, starts and removes the container itself."

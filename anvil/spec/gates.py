@@ -1,23 +1,53 @@
 """Turns a campaign's gates into the plan's, and refuses those that could never be judged."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from anvil.decide.gates import GATES, STANDING
 from anvil.decide.gates.limit import amount
 from anvil.decide.metrics import METRICS
 from anvil.errors import suggest
-from anvil.formats.plan import Cell, Gate
+from anvil.formats.plan import Cell, Gate, Suite
 from anvil.formats.units import show
 from anvil.spec.campaign import GateTable, WhereTable
 from anvil.spec.document import Document, Key
 
+_DISTANCE = "max_distance"
 
-def resolve_gate(
-    name: str, table: GateTable, cells: Sequence[Cell], suites: Collection[str], document: Document
+
+def resolve_gates(
+    tables: Mapping[str, GateTable],
+    cells: Sequence[Cell],
+    suites: Mapping[str, Suite],
+    document: Document,
+) -> dict[str, Gate]:
+    gates = {name: _gate(name, table, cells, suites, document) for name, table in tables.items()}
+    judged = {gate.suite for gate in gates.values() if gate.kind == _DISTANCE}
+    for name, suite in sorted(suites.items()):
+        if suite.options.get("gated") and name not in judged:
+            free = name
+            while free in gates or free in STANDING:
+                free += "-distance"
+            threshold = suite.options[_DISTANCE]
+            gates[free] = Gate(kind=_DISTANCE, threshold=threshold, suite=name, implied=True)
+    return gates
+
+
+def _gate(
+    name: str,
+    table: GateTable,
+    cells: Sequence[Cell],
+    suites: Mapping[str, Suite],
+    document: Document,
 ) -> Gate:
     at = ("gates", name)
     if name in STANDING:
         raise document.error(at, "anvil adds a gate of this name itself. Choose another name.")
+    if table.suite is not None and table.suite not in suites:
+        message = f"There is no suite {show(table.suite)}. {suggest(table.suite, suites)}"
+        raise document.error((*at, "suite"), message)
+    distance = suites[table.suite].options.get(_DISTANCE) if table.suite else None
+    if distance is not None and all(getattr(table, key) is None for key in GATES):
+        table = table.model_copy(update={_DISTANCE: distance})
     keys = [key for key in GATES if getattr(table, key) is not None]
     if not keys:
         raise document.error(at, f"The gate has no rule. Add one of: {', '.join(GATES)}.")
@@ -26,16 +56,16 @@ def resolve_gate(
         raise document.error((*at, keys[1]), message)
     key, kind = keys[0], GATES[keys[0]]
 
-    stray = ["suite"] if kind.reads == "metric" else ["metric", "where"]
+    reads = "suite" if "suite" in kind.reads and table.suite else kind.reads[0]
+    stray = ["suite"] if reads == "metric" else ["metric", "where", "ignore_below"]
     for other in stray + ([] if kind.takes_ignore_below else ["ignore_below"]):
         if getattr(table, other) is not None:
-            message = f"This does not go with {key}, which reads a {kind.reads}. Remove it."
+            message = f"This does not go with {key}, which reads a {reads}. Remove it."
             raise document.error((*at, other), message)
-    if getattr(table, kind.reads) is None:
-        raise document.error((*at, key), f'{key} reads a {kind.reads}. Add {kind.reads} = "...".')
-    if table.suite is not None and table.suite not in suites:
-        message = f"There is no suite {show(table.suite)}. {suggest(table.suite, suites)}"
-        raise document.error((*at, "suite"), message)
+    if getattr(table, reads) is None:
+        raise document.error((*at, key), f'{key} reads a {reads}. Add {reads} = "...".')
+    if key == _DISTANCE and distance is None:
+        raise document.error((*at, key), "This reads a suite of the kind fidelity.")
     if "no-replication" in table.waive:
         raise document.error(
             (*at, "waive"), "no-replication cannot be waived. Use 3 blocks or more."

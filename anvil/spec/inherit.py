@@ -1,7 +1,9 @@
 """Follows `extends`, and remembers which file wrote each key."""
 
 import os
+import re
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -133,29 +135,38 @@ def _unset(merged: Merged, named: Written) -> None:
     _remove(merged, known[name])
 
 
+def _is_secret_header(name: str) -> bool:
+    return is_secret_variable(name.replace("-", "_")) or name.lower() == "cookie"
+
+
+def _passes_a_secret(words: list[str]) -> bool:
+    # A flag that names a secret, with its value in the same argument or the next.
+    pairs = [(*word.split("=", 1), after) for word, after in pairwise([*words, ""])]
+    pairs += [
+        (*rest[0].split("=", 1), "") for name, *rest in pairs if name == "--env" and "=" in rest[0]
+    ]
+    headers = (re.fullmatch(r"(?:-H|--header=)?([\w-]+): *([^$]+)", word) for word in words)
+    return any(header and _is_secret_header(header[1]) for header in headers) or any(
+        (is_secret_name(name) and name[:1] == "-" and given[:1] not in ("", "-", "$"))
+        or (is_secret_variable(name) and name.isupper() and rest and len(given) > 3)
+        or (name in ("-u", "--user") and "curl" in words[0] and re.search(":[^$]", given))
+        for name, given, *rest in pairs
+    )
+
+
 def refuse_secret(written: Written) -> None:
     key, value = written.key, written.value
-    if key[0] in ("engine", "restore") and key[1] in _ARGUMENT_LISTS:
-        # A flag that names a secret, with its value in the same argument or the next.
-        pairs = [
-            (*word.split("=", 1), after)
-            for word, after in zip(value, [*value[1:], ""], strict=False)
-        ]
-        pairs += [
-            (*rest[0].split("=", 1), "")
-            for name, *rest in pairs
-            if name == "--env" and "=" in rest[0]
-        ]
-        secret = any(
-            (is_secret_name(name) and name[:1] == "-" and given[:1] not in ("", "-", "$"))
-            or (is_secret_variable(name) and name.isupper() and rest and len(given) > 3)
-            for name, given, *rest in pairs
-        )
+    if (
+        key[0] in ("engine", "restore", "suites")
+        and key[-1] in _ARGUMENT_LISTS
+        and isinstance(value, list)
+    ):
+        secret = _passes_a_secret(value)
     elif key[0] != "request" and key[1] == "header_env":
         secret = False
     elif key[0] != "request" and key[1] == "headers":
-        secret = is_secret_variable(key[-1].replace("-", "_")) or key[-1].lower() == "cookie"
-    elif key[:2] == ("engine", "env"):
+        secret = _is_secret_header(key[-1])
+    elif key[0] in ("engine", "suites") and key[-2] == "env":
         secret = is_secret_variable(key[-1]) and value.lower() not in (
             "",
             "0",

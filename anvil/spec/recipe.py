@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from anvil.engines import DIALECTS
 from anvil.formats.units import Axis, Duration, OneOrMany, Table, Tokens, Whole, choice, show
+from anvil.formats.values import FlagValue, Setting, Variable
 from anvil.spec.container import ContainerKeys, Gpus
-from anvil.spec.values import FlagValue, Setting, Variable
 
 Text = Annotated[str, Field(min_length=1)]
 
@@ -61,7 +61,7 @@ def _argument_list(value: Any) -> Any:
     if isinstance(value, str) or joined:
         raise ValueError(
             "A command is a list of arguments, as it never meets a shell. Write it like "
-            '["my-server", "--port", "{port}"].'
+            '["my-program", "--flag", "value"].'
         )
     return value
 

@@ -1,12 +1,13 @@
 """What a kind of suite provides, and what it is given to run with.
 
 Cases follow from the plan's seed and the block, so they match across arms, and a verifier knows
-the right answers without trusting the transcripts for them.
+the right answers without trusting the transcripts for them. Cases and oracles are therefore part
+of the rules: a change to either needs a new rules version.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Generic, Protocol, TypeVar, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar, cast
 
 import attrs
 from pydantic import Field
@@ -14,7 +15,15 @@ from pydantic import Field
 from anvil.formats.nonces import derive
 from anvil.formats.plan import Plan
 from anvil.formats.records import Failure, Transcript, Turn
-from anvil.formats.units import Axis, Effort, Table, Whole
+from anvil.formats.units import Axis, Effort, Table, Whole, choice
+
+MAX_CASES = 100_000
+
+CaseCount = Annotated[Whole, Field(ge=1, le=MAX_CASES)]
+Messages = list[dict[str, Any]]
+Compose = Callable[[str, Sequence[str]], str]
+# How far a case got. Only an outside harness, or a check that lacks its evidence, stops short.
+Stage = Literal["blocked", "selected", "attempted", "graded"]
 
 
 class SuiteTable(Table):
@@ -23,28 +32,67 @@ class SuiteTable(Table):
     kind: str | None = None
     """Defaults to the table's name."""
     repetitions: Annotated[Whole, Field(ge=1, le=10_000)] = 1
+    """Repeats of one case are not new cases."""
     blocks: Annotated[Whole, Field(ge=1)] | None = None
     """Run only in this many of the first blocks. Default: all."""
     reasoning_effort: Axis[Effort] = ["default"]
+    when: Axis[Annotated[str, choice(("before", "after"))]] | None = None
+    """Before the load, after it, or both. Default: after, but before for a preflight."""
 
 
 @attrs.frozen
 class Case:
-    id: str
+    name: str
+    index: int  # among the suite's names
     repetition: int
     seed: bytes
 
+    @property
+    def id(self) -> str:
+        return f"{self.name}-r{self.repetition}"
 
-Compose = Callable[[str, Sequence[str]], str]
+
+@attrs.frozen(kw_only=True)
+class Mark:
+    """What an oracle makes of one case."""
+
+    name: str  # repeats share it
+    failure: Failure | None = None  # why it is wrong, or why it is not graded
+    stage: Stage = "graded"
+    group: str | None = None
+    prompt_tokens: int | None = None
+    seconds: float | None = None
+    detail: Mapping[str, Any] = attrs.Factory(dict)  # for the summary
+    pairs: bool = True  # its name means the same case on every arm
+
+    @property
+    def passed(self) -> bool | None:
+        return self.failure is None if self.stage == "graded" else None
 
 
 class Session(Protocol):
-    """A launched engine, as one case sees it."""
+    """A launched engine, as one case sees it. All that it gives goes into the transcript."""
 
-    def sized_prompt(self, context: int, compose: Compose) -> str:
+    def sized_prompt(self, purpose: str, context: int, compose: Compose, number: int = 0) -> str:
         """`compose(opening, sentences)`, with enough sentences to make `context` tokens."""
 
-    def ask(self, messages: list[dict[str, Any]], max_tokens: int) -> Turn: ...
+    def own_prompt(self, path: str, index: int) -> Messages:
+        """From a pinned file of cases."""
+
+    def ask(self, messages: Messages, max_tokens: int, **fields: Any) -> Turn: ...
+
+    def ask_unstreamed(self, messages: Messages, max_tokens: int) -> Turn: ...
+
+    def ask_together(self, prompts: Sequence[Messages], max_tokens: int) -> None:
+        """At once, and for their full length where the engine can, while its counters are read."""
+
+    def identify(self) -> None: ...
+
+    def run_harness(self, options: Mapping[str, Any]) -> None: ...
+
+
+def user(text: str) -> Messages:
+    return [{"role": "user", "content": text}]
 
 
 OptionsT = TypeVar("OptionsT", bound=SuiteTable)
@@ -52,20 +100,34 @@ OptionsT = TypeVar("OptionsT", bound=SuiteTable)
 
 class SuiteKind(ABC, Generic[OptionsT]):
     table: type[OptionsT]
+    when: ClassVar[str] = "after"
+    ends_launch: ClassVar[bool] = False  # on its first failure
+    same_in_every_block: ClassVar[bool] = False
 
     @abstractmethod
     def case_names(self, options: OptionsT) -> list[str]: ...
 
-    @abstractmethod
+    def marks_each(self, options: OptionsT) -> int | None:
+        """How many marks one case gives, where that is known beforehand."""
+        return 1
+
     def tokens_needed(self, options: OptionsT) -> int:
-        """The longest prompt and answer together."""
+        """The longest prompt and answer together, where prompts have a set length."""
+        return 0
 
     @abstractmethod
-    def run(self, options: OptionsT, case: Case, session: Session) -> list[Turn]: ...
+    def run(self, options: OptionsT, case: Case, session: Session) -> None: ...
 
     @abstractmethod
-    def score(self, options: OptionsT, case: Case, transcript: Transcript) -> Failure | None:
-        """Why the answers are wrong, or None. Requests that failed never get this far."""
+    def marks(self, options: OptionsT, case: Case, transcript: Transcript) -> list[Mark]: ...
+
+    def errors(self, transcript: Transcript) -> list[Failure]:
+        """The failed requests that count against the engine's health."""
+        return [turn.failure for turn in transcript.turns if turn.failure]
+
+    def keep(self, transcript: Transcript) -> Any:
+        """What a gate needs of a transcript besides its marks."""
+        return None
 
     def options(self, plan: Plan, name: str) -> OptionsT:
         """The plan holds them as they were resolved, so they are not read as TOML again."""
@@ -73,8 +135,42 @@ class SuiteKind(ABC, Generic[OptionsT]):
         return cast(OptionsT, self.table.model_construct(**resolved))
 
     def cases(self, plan: Plan, name: str, block: int) -> list[Case]:
+        def seed(case: str, turn: int) -> bytes:
+            if self.same_in_every_block:
+                return derive(plan.seed, name, case)
+            return derive(plan.seed, block, name, f"{case}-r{turn}")
+
         return [
-            Case(f"{case}-r{turn}", turn, derive(plan.seed, block, name, f"{case}-r{turn}"))
-            for case in self.case_names(self.options(plan, name))
+            Case(case, index, turn, seed(case, turn))
+            for index, case in enumerate(self.case_names(self.options(plan, name)))
             for turn in range(plan.suites[name].repetitions)
         ]
+
+
+class OneMark(SuiteKind[OptionsT]):
+    """A kind whose every case is right or wrong."""
+
+    @abstractmethod
+    def score(self, options: OptionsT, case: Case, transcript: Transcript) -> Failure | None:
+        """Why the answers are wrong, or None. Requests that failed never get this far."""
+
+    def label(self, options: OptionsT, case: Case) -> tuple[str | None, Mapping[str, Any]]:
+        """The case's group, and what else the summary should say of it."""
+        return None, {}
+
+    def marks(self, options: OptionsT, case: Case, transcript: Transcript) -> list[Mark]:
+        turns, (group, detail) = transcript.turns, self.label(options, case)
+        errors = self.errors(transcript) if turns else [NO_TURNS]
+        return [
+            Mark(
+                name=case.name,
+                failure=errors[0] if errors else self.score(options, case, transcript),
+                group=group,
+                prompt_tokens=turns[-1].prompt_tokens if turns else None,
+                seconds=sum(turn.elapsed_ns for turn in turns) / 1e9,
+                detail=detail,
+            )
+        ]
+
+
+NO_TURNS = Failure("incomplete_transcript", "The transcript ends before its case does.")

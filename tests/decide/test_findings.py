@@ -3,6 +3,7 @@ import msgspec
 import pytest
 
 from anvil.formats import journal
+from anvil.formats.records import Counters
 from tests.support.synthetic import (
     Decided,
     decided,
@@ -15,6 +16,8 @@ from tests.support.synthetic import (
 )
 
 FIRST = "time_to_first_output_p50_ms"
+
+USUAL = {"tail-descriptive", "no-quality-gate"}
 
 
 def faster(waive=(), **plan):
@@ -41,8 +44,8 @@ def probing(*cached, repeated=(), arms=("old", "new")):
 
 def counting(before, after):
     def edit(launch, block):
-        readings = {"before": journal.Counters(generated_tokens=before)}
-        readings["after"] = journal.Counters(generated_tokens=after)
+        readings = {"before": Counters(generated_tokens=before)}
+        readings["after"] = Counters(generated_tokens=after)
         (run,) = launch.cells
         finished = msgspec.structs.replace(run.finished, **readings)
         return attrs.evolve(launch, cells=(attrs.evolve(run, finished=finished),))
@@ -50,9 +53,9 @@ def counting(before, after):
     return edit
 
 
-def test_a_clean_campaign_has_only_the_finding_about_small_samples():
+def test_a_clean_campaign_has_only_the_usual_findings():
     result = decided(faster(), twice_as_fast())
-    assert (result.verdict, result.codes) == ("promote", {"tail-descriptive"})
+    assert (result.verdict, result.codes) == ("promote", USUAL)
     assert decided(faster(requests=50), lambda *_: requests(50)).codes == set()
 
 
@@ -115,7 +118,7 @@ def test_a_breach_of_treatment_makes_the_cell_ineligible_until_waived(code, plan
 )
 def test_what_the_rules_allow_is_no_breach(plan, records, launch):
     result = decided(faster(**plan), records, launch=launch)
-    assert (result.verdict, result.codes) == ("promote", {"tail-descriptive"})
+    assert (result.verdict, result.codes) == ("promote", USUAL)
 
 
 def test_a_cache_that_is_not_reported_is_said_to_be_unconfirmed():
@@ -203,4 +206,4 @@ def test_a_server_that_is_swapped_between_blocks_is_not_promoted():
 )
 def test_some_findings_only_inform(recipe, codes):
     result = decided(faster(recipes={"new": recipe}), twice_as_fast())
-    assert (result.verdict, result.codes - {"tail-descriptive"}) == ("promote", codes)
+    assert (result.verdict, result.codes - USUAL) == ("promote", codes)

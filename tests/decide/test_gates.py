@@ -26,8 +26,9 @@ NEEDLES = {
         "kind": "context",
         "blocks": 6,
         "repetitions": 5,
+        "when": ["after"],
         "reasoning_effort": ["low", "high"],
-        "options": {"context": [100], "depths": [0.5], "output_tokens": 9},
+        "options": {"context": [100], "tasks": ["needle"], "depths": [0.5], "output_tokens": 9},
     }
 }
 

@@ -6,7 +6,7 @@ import pytest
 
 from anvil.decide.metrics import measure_all
 from anvil.decide.tally import tally
-from anvil.formats.journal import Counters
+from anvil.formats.records import Counters
 from tests.support.lab import shared
 from tests.support.synthetic import decided, gate, make_plan, request, requests
 

@@ -4,7 +4,7 @@ import pytest
 
 from anvil.engines import DIALECTS
 from anvil.engines.api import Api
-from anvil.formats.journal import Counters
+from anvil.formats.records import Counters
 from anvil.load.endpoint import Endpoint
 from tests.support.captures import CAPTURES, on_the_wire
 from tests.support.scripted import serving

@@ -17,7 +17,7 @@ from anvil.execute.run import restore
 from anvil.report.progress import Lines
 from tests.support.crashing import crash_and_resume
 from tests.support.forge import Forgery
-from tests.support.lab import ANVIL, LIVE, is_gone, wait_for
+from tests.support.lab import ANVIL, LIVE, SIM, is_gone, wait_for
 from tests.support.live import left_running
 
 GATE = "exact-incumbent-restoration"
@@ -36,9 +36,9 @@ def failed_checks(bundle):
     return {check["name"]: check["detail"] for check in last["checks"] if not check["passed"]}
 
 
-def hang(lab, live, output=subprocess.DEVNULL, **campaign):
+def hang(lab, live, output=subprocess.DEVNULL, arm=HANGS, **campaign):
     """A run that has stopped the live service, and hangs in a cell."""
-    lab.campaign({"incumbent": HANGS}, blocks=1, **{"restore": live.table()} | campaign)
+    lab.campaign({"incumbent": arm}, blocks=1, **{"restore": live.table()} | campaign)
     bundle = lab.freeze()
     child = lab.start("run", bundle.path, output=output)
     wait_for(lambda: bundle.events(kind="sized"), "the cell")
@@ -281,3 +281,69 @@ def test_the_lock_is_never_some_other_file(lab):
 @pytest.mark.parametrize(("mode", "write"), [("torn", 15), ("full", 21)])
 def test_a_crash_while_writing_restores_the_host_and_loses_no_block(lab, live, mode, write):
     assert crash_and_resume(lab, live, mode, write)  # `make test-real` tries every write
+
+
+def test_a_start_that_is_under_way_does_not_launch_a_second_copy(lab, live):
+    live.hook("start", "[ -e slow ] && rm slow && touch waiting && sleep 200")
+    lab.write("slow", "")
+    lab.campaign({"incumbent": LIVE}, blocks=1, restore=live.table())
+    child = lab.start("run", lab.path)
+    wait_for((lab.folder / "waiting").exists, "the start command")
+    starting = psutil.Process(child.pid).children()
+    child.terminate()
+    assert child.wait() == 130
+    assert (all(map(is_gone, starting)), len(starting), live.is_back()) == (True, 1, True)
+
+
+def test_the_guardian_does_not_stop_a_service_that_is_already_back(lab, live):
+    live.hook("admit", "[ -e admitted ] || { touch admitted; sleep 2; }")
+    lab.campaign({"incumbent": {}}, blocks=1, restore=live.table())
+    bundle = lab.freeze()
+    child = lab.start("run", bundle.path)
+    wait_for((lab.folder / "admitted").exists, "the admit command")
+    child.kill()
+    wait_for(lambda: bundle.events("journal.jsonl", "restored"), "the guardian")
+    assert (live.steps.count("stop"), live.is_back()) == (1, True)
+
+
+def test_a_host_that_reboots_under_another_name_still_gets_its_service_back(lab, live, monkeypatch):
+    monkeypatch.setenv("MY_SETTING", "unknown-to-the-next-shell")
+    engine = {"command": SIM, "flags": HANGS, "pass_env": ["MY_SETTING"]}
+    bundle, child = hang(lab, live, arm={"engine": engine})
+    guardian_of(lab).kill()
+    child.kill()
+    child.wait()
+    monkeypatch.delenv("MY_SETTING")
+    monkeypatch.setattr("platform.node", lambda: "renamed")
+    (paid,) = restore(attempts.reopen(bundle.path), Lines())
+    assert (paid.passed, live.is_back()) == (True, True)
+    (kept,) = bundle.events("journal.jsonl", "salvaged")
+    assert bundle.content(kept["content"]).startswith(b"Not kept: MY_SETTING was not set")
+
+
+def test_a_run_under_another_lock_is_no_debt(lab, live):
+    hang(lab, live)
+    assert lab.anvil("status", "--lock", "other.lock").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ({"drain": ["curl", "-H", "X-Api-Key: abcdef0123", "URL"]}, "literal secret"),
+        ({"admit": ["curl", "-u", "admin:hunter2", "URL"]}, "literal secret"),
+        ({"protect": ["."]}, "inside the protected folder"),
+    ],
+)
+def test_what_would_leak_or_could_never_be_restored_is_refused(lab, more, said):
+    table = {"url": "http://127.0.0.1:1", **dict.fromkeys(("stop", "start", "admit"), ("true",))}
+    lab.campaign({"incumbent": {}}, restore=table | more)
+    with pytest.raises(BadInput, match=said):
+        attempts.freeze(lab.path, lab.folder / "evidence")
+
+
+def test_a_sick_host_rejects_nobody_where_the_engine_stays_alive(lab, sim):
+    script = 'echo "uncorrectable ECC error"; exec sleep 200'
+    engine = {"command": ["sh", "-c", script, "{port}"], "ready_timeout": "3s"}
+    lab.campaign({"incumbent": sim, "new": {"engine": engine}}, blocks=1)
+    bundle = lab.run_here()
+    assert (bundle.verdict, bundle.summary["faults"][0]["code"]) == ("inconclusive", "gpu-fault")

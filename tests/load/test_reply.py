@@ -1,4 +1,5 @@
 import json
+import re
 from itertools import pairwise
 
 import attrs
@@ -123,6 +124,29 @@ def test_garbage_fails_the_request_and_raises_nothing(junk, start):
 def test_real_tool_calls_are_assembled():
     (call,) = parse(on_the_wire("llama.cpp/tool-call-stream")).tool_calls
     assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Paris"})
+
+
+def test_a_real_tool_call_that_the_token_limit_cut_keeps_every_piece():
+    wire = on_the_wire("vllm/tool-call-stream")
+    pieces = re.findall(rb'"arguments":("(?:[^"\\]|\\.)*")', wire)
+    (call,) = parse(wire).tool_calls
+    assert (call.name, call.arguments) == ("get_weather", "".join(map(json.loads, pieces)))
+    assert len(pieces) > 5
+
+
+def test_whole_calls_under_one_index_stay_apart():
+    calls = [{"index": 0, "id": n, "function": {"name": "f", "arguments": "{}"}} for n in "ab"]
+    reply = parse(stream(*(event(tool_calls=[call]) for call in calls), event("tool_calls"), DONE))
+    assert [(call.id, call.arguments) for call in reply.tool_calls] == [("a", "{}"), ("b", "{}")]
+
+
+@pytest.mark.parametrize("engine", ["llama.cpp", "vllm", "ollama"])
+def test_real_log_probabilities_are_read(engine):
+    positions = parse(on_the_wire(f"{engine}/logprobs-stream")).logprobs
+    assert [(each.top[0][0], len(each.top)) for each in positions] == [
+        (each.token, 2) for each in positions
+    ]
+    assert len(positions) == 2
 
 
 def test_real_reasoning_is_output_but_not_visible():

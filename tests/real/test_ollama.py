@@ -20,7 +20,9 @@ def ollama(lab, llama):
         program = folder / "ollama/bin/ollama"
         if not program.exists():
             asyncio.run(
-                install_package("ollama 0.24.0 cpu*", folder / "ollama", folder / "packages", print)
+                install_package(
+                    "ollama 0.24.0.* cpu*", folder / "ollama", folder / "packages", print
+                )
             )
     lab.write("Modelfile", f"FROM {llama()['engine']['flags']['model']}\nPARAMETER num_thread 1\n")
     own = {"HOME": str(lab.folder), "OLLAMA_NO_CLOUD": "1"}

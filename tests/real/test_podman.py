@@ -79,7 +79,7 @@ def test_a_container_gets_what_its_recipe_says_and_only_ours_is_removed(lab, ima
         "container_port": 8000,
         "mounts": [*MOUNTS, "./my files:/files:ro", "kept:/data"],
         "shm_size": "96m",
-        "ulimits": ["nofile=777:777"],
+        "ulimits": ["nofile=777:777", "nproc=4096:4096"],
         "pass_env": ["MY_TOKEN"],
         "replicas": 2,
     }

@@ -9,9 +9,9 @@ from anvil.decide.summary import decide
 from anvil.decide.tally import tally
 from anvil.formats import journal
 from anvil.formats.plan import Plan
-from anvil.formats.records import Failure, Request, Transcript, Turn
+from anvil.formats.records import Counters, Failure, Request, Transcript, Turn
 from anvil.suites import SUITES
-from anvil.suites.context import secret_code
+from anvil.suites.context import hidden
 
 OBJECT = journal.Object(sha256="0" * 64)
 ERROR = Failure("http_error", "HTTP 500: broken")
@@ -125,7 +125,7 @@ def make_evidence(plan, records, launch=None, answer=None, **fields):
     """`records(arm, block, cell)` gives each cell's requests; `launch(launch, block)` edits it."""
 
     def cell_run(arm, block, cell, repeat):
-        made, none = records(arm, block, cell.id), journal.Counters()
+        made, none = records(arm, block, cell.id), Counters()
         if cell.cache == "warm" and not cell.shared_prefix:
             made = [msgspec.structs.replace(r, shared_words=r.prompt_words) for r in made]
         counted = tally(made, cell.exact_words, cell.is_open_loop)
@@ -141,20 +141,27 @@ def make_evidence(plan, records, launch=None, answer=None, **fields):
         )
         return CellRun(cell=cell.id, repeat=repeat, tally=counted, sources=(OBJECT,), finished=done)
 
-    def suite_run(arm, block, name, effort):
-        cases = SUITES["context"].cases(plan, name, block)
+    def suite_run(arm, block, name, when, effort):
+        kind = SUITES[plan.suites[name].kind]
+        cases, options = kind.cases(plan, name, block), kind.options(plan, name)
         event = journal.Transcripts(
-            arm=arm, suite=name, reasoning_effort=effort, request={}, transcripts=OBJECT
+            arm=arm, suite=name, reasoning_effort=effort, when=when, transcripts=OBJECT
         )
+        said = [answer(arm, block, effort, n) for n in range(len(cases))]
         said = [
-            transcript(case, secret_code(case) if answer(arm, block, effort, n) else "no idea")
-            for n, case in enumerate(cases)
+            transcript(case, " ".join(hidden(options, case).codes) if right else "no idea")
+            if isinstance(right, bool)
+            else right
+            for case, right in zip(cases, said, strict=True)
         ]
         return SuiteRun(
             suite=name,
             reasoning_effort=effort,
+            when=when,
             events=(event,),
-            cases=tuple(score(plan, name, *pair) for pair in zip(cases, said, strict=True)),
+            cases=tuple(
+                score(kind, options, *pair, OBJECT) for pair in zip(cases, said, strict=True)
+            ),
         )
 
     def one(arm, block):
@@ -170,9 +177,9 @@ def make_evidence(plan, records, launch=None, answer=None, **fields):
                 for n in range(cell.repeats)
             ),
             suites=tuple(
-                suite_run(arm, block, name, effort)
+                suite_run(arm, block, name, *run)
                 for name, suite in plan.suites_in(block)
-                for effort in suite.reasoning_effort
+                for run in suite.runs
             ),
         )
         return launch(made, block) if launch else made
@@ -200,19 +207,14 @@ def make_evidence(plan, records, launch=None, answer=None, **fields):
     return attrs.evolve(evidence, **fields)
 
 
-def transcript(case, content, prompt="What is the secret code?"):
-    turn = Turn(
-        messages=[{"role": "user", "content": prompt}],
-        content=content,
-        reasoning="",
-        tool_calls=[],
-        finish_reason="stop",
-        prompt_tokens=100,
-        completion_tokens=5,
-        elapsed_ns=1,
-        failure=None,
-    )
-    return Transcript(case_id=case.id, nonce="", turns=[turn])
+def turn(content="", prompt="What is the secret code?", **fields):
+    usual = {"reasoning": "", "tool_calls": [], "finish_reason": "stop", "failure": None}
+    usual |= {"prompt_tokens": 1000, "completion_tokens": 5, "elapsed_ns": 1}
+    return Turn(messages=[{"role": "user", "content": prompt}], content=content, **usual | fields)
+
+
+def transcript(case, *said, **fields):
+    return Transcript(case_id=case.id, nonce="", turns=[turn(*said, **fields)])
 
 
 def speeds(**by_arm):

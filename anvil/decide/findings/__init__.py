@@ -1,6 +1,6 @@
 """The limitations that anvil derives for itself."""
 
-from anvil.decide.findings import hardware, lag, measurement, provenance
+from anvil.decide.findings import hardware, lag, measurement, provenance, quality
 from anvil.decide.findings.base import Finding
 from anvil.decide.results import Results
 
@@ -15,6 +15,8 @@ _FINDERS = (
     measurement.short_of_label,
     measurement.load_not_applied,
     measurement.unequal_cache,
+    quality.no_quality_gate,
+    quality.both_fail,
     provenance.history,
     provenance.identities,
     provenance.recipes,

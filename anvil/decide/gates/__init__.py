@@ -1,6 +1,7 @@
 """The kinds of gate, by the TOML key that chooses each."""
 
 from anvil.decide.gates.base import GateKind
+from anvil.decide.gates.fidelity import MaxDistance
 from anvil.decide.gates.limit import Max, Min
 from anvil.decide.gates.max_loss import MaxLoss
 from anvil.decide.gates.min_gain import MinGain
@@ -12,6 +13,7 @@ GATES: dict[str, GateKind] = {
     "max": Max(),
     "min": Min(),
     "min_pass_rate": MinPassRate(),
+    "max_distance": MaxDistance(),
 }
 
 HEALTH = "candidate-health"

@@ -23,6 +23,7 @@ class Outcome:
     figure: float | None = None
     blocked_by: tuple[str, ...] = ()
     waived: tuple[str, ...] = ()
+    remedy: str | None = None  # where more blocks would not settle it
 
 
 @attrs.frozen
@@ -39,7 +40,7 @@ class GateKind(ABC):
     """Its docstring describes its key in the JSON Schema."""
 
     value: ClassVar[Any]  # the type of its key in TOML
-    reads: ClassVar[Literal["metric", "suite"]] = "metric"
+    reads: ClassVar[tuple[Literal["metric", "suite"], ...]] = ("metric",)
     compares: ClassVar[bool] = False  # with the incumbent
     takes_ignore_below: ClassVar[bool] = False
     can_fail_early: ClassVar[bool] = False  # a failure on the first blocks is unlikely to be undone
@@ -52,6 +53,10 @@ class GateKind(ABC):
 
     def hopeless(self, gate: Gate, plan: Plan) -> str | None:
         """Why even a perfect result could not pass."""
+        return None
+
+    def advice(self, gate: Gate, plan: Plan) -> str | None:
+        """What its author should know before the run."""
         return None
 
     @abstractmethod

@@ -3,6 +3,7 @@ import math
 import attrs
 
 from anvil.decide import wording
+from anvil.decide.gates import case_loss
 from anvil.decide.gates.base import GateKind, Outcome, Trial, metric_of, no_ratio, unmeasurable
 from anvil.decide.intervals import Bounds, at_least, gain_bounds, mean_bounds, ratio_bounds
 from anvil.decide.results import log_ratios
@@ -20,22 +21,30 @@ class _Cell:
 
 
 class MaxLoss(GateKind):
-    """The loss against the incumbent that must be ruled out in every cell."""
+    """The loss against the incumbent that must be ruled out, in every cell or on a suite."""
 
     value = Margin
+    reads = ("metric", "suite")
     can_fail_early = True
     compares = True
     takes_ignore_below = True
 
     def describe(self, gate: Gate) -> str:
+        if gate.suite:
+            return f"the pass rate of {gate.suite} loses at most {wording.percent(gate.threshold)}"
         small = f", or under {wording.figure(gate.ignore_below)}" if gate.ignore_below else ""
         unit = f" {metric_of(gate).unit}" if small else ""
         return f"{gate.metric} loses at most {wording.percent(gate.threshold)}{small}{unit}"
 
     def hopeless(self, gate: Gate, plan: Plan) -> str | None:
-        return unmeasurable(gate, plan)
+        return case_loss.hopeless(gate, plan) if gate.suite else unmeasurable(gate, plan)
+
+    def advice(self, gate: Gate, plan: Plan) -> str | None:
+        return case_loss.advice(gate, plan) if gate.suite else None
 
     def judge(self, gate: Gate, trial: Trial) -> Outcome:
+        if gate.suite:
+            return case_loss.judge(gate, trial)
         cells = []
         for name in gate.cells:
             pairs = trial.results.pairs(trial.candidate, name, metric_of(gate).name)

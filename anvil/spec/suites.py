@@ -1,0 +1,121 @@
+"""Resolves a campaign's suites into the plan's, and reads the files that they name."""
+
+import json
+import os
+from typing import Any
+
+from anvil import datasets
+from anvil.errors import BadInput
+from anvil.formats.plan import Suite
+from anvil.formats.units import chooser
+from anvil.spec.campaign import CampaignFile
+from anvil.spec.document import missing_file
+from anvil.spec.inherit import Sources, Written, leaves, refuse_secret
+from anvil.spec.validate import validate
+from anvil.suites import SUITES, json_answers
+from anvil.suites.base import MAX_CASES, SuiteTable
+from anvil.suites.cases import CasesTable
+from anvil.suites.command import CommandTable
+
+
+class Suites:
+    def __init__(self, campaign: CampaignFile, sources: Sources) -> None:
+        self.inputs: set[str] = set()
+        self.notes: list[str] = []
+        self.tokens_needed: dict[tuple[str, ...], int] = {}
+        self._sources = sources
+        self._document = sources.campaign.document
+        self.resolved = {
+            name: self._suite(name, self._table(name, data), campaign.blocks)
+            for name, data in campaign.suites.items()
+        }
+
+    def _error(self, name: str, key: str, message: str) -> BadInput:
+        return self._document.error(("suites", name, key), message)
+
+    def _table(self, name: str, data: dict[str, Any]) -> SuiteTable:
+        try:
+            kind = chooser(SUITES)(data.get("kind", name))
+        except ValueError as error:
+            raise self._error(name, "kind", f"The kind of suite {error}") from None
+        at = ("suites", name)
+        table: SuiteTable = validate(SUITES[kind].table, data | {"kind": kind}, self._document, at)
+        if isinstance(table, CasesTable):
+            return self._with_cases(name, table)
+        if isinstance(table, CommandTable):
+            for key, value in leaves(table.model_dump(include={"command", "env"}), at):
+                refuse_secret(Written(value, self._sources.campaign, key))
+            return table.model_copy(
+                update={"pins": sorted(self._pin(name, "pins", p) for p in table.pins)}
+            )
+        return table
+
+    def _pin(self, name: str, key: str, written: str) -> str:
+        place = self._sources.locate(written, ".")
+        if not os.path.exists(self._sources.root / place):
+            raise self._error(name, key, missing_file(self._sources.root / place))
+        self.inputs.add(place)
+        return place
+
+    def _with_cases(self, name: str, table: CasesTable) -> CasesTable:
+        if table.expected:
+            raise self._error(name, "expected", "This belongs in the file, beside each prompt.")
+        place = self._pin(name, "file", table.file)
+        found = datasets.read_cases(path := self._sources.root / place, table.match)
+        self.inputs.update(self._sources.locate(i, os.path.dirname(place)) for i in found.images)
+        self.notes += found.notes
+        for line, expected in zip(found.lines, found.expected, strict=True):
+            if why := _unusable(expected):
+                raise BadInput(f"{path}:{line}: {why}")
+        return table.model_copy(update={"file": place, "expected": found.expected})
+
+    def _suite(self, name: str, table: SuiteTable, blocks: int) -> Suite:
+        kind = SUITES[table.kind or name]
+        if table.blocks and table.blocks > blocks:
+            message = f"The campaign has only {blocks}. Lower this, or leave it out for all."
+            raise self._error(name, "blocks", message)
+        if len(kind.case_names(table)) * table.repetitions > MAX_CASES:
+            raise self._document.error(
+                ("suites", name), f"This is over the limit of {MAX_CASES:,} cases."
+            )
+        self.tokens_needed["suites", name, "context"] = kind.tokens_needed(table)
+        return Suite.model_validate(
+            {
+                "kind": table.kind,
+                "blocks": table.blocks or blocks,
+                "repetitions": table.repetitions,
+                "reasoning_effort": table.reasoning_effort,
+                "when": sorted(table.when or [kind.when], reverse=True),
+                "options": table.model_dump(
+                    exclude=set(SuiteTable.model_fields), exclude_none=True
+                ),
+            }
+        )
+
+
+def _unusable(expected: dict[str, Any]) -> str | None:
+    patterns = [expected["regex"]] if "regex" in expected else []
+    if "json_schema" in expected:
+        from jsonschema import SchemaError, validators
+
+        def note(table: dict[str, Any]) -> dict[str, Any]:
+            patterns.extend(v for k, v in table.items() if k == "pattern" and isinstance(v, str))
+            references.extend(v for k, v in table.items() if k == "$ref" and isinstance(v, str))
+            return table
+
+        references: list[str] = []
+        schema = json.loads(expected["json_schema"], object_hook=note)
+        if outside := [reference for reference in references if not reference.startswith("#")]:
+            return f"json_schema refers to {outside[0][:100]}, which is not fetched. Copy it in."
+        try:
+            validators.validator_for(schema).check_schema(schema)
+        except SchemaError as error:
+            return f"json_schema is not a JSON Schema: {error.message[:200]}."
+    for pattern in patterns:
+        try:
+            json_answers.compiled(pattern)
+        except ValueError as error:
+            return (
+                f"The pattern cannot be used ({error}). RE2 has no look-around or back-references."
+            )
+    return None

@@ -1,0 +1,64 @@
+"""The `command` suite: an outside harness, and what its report says.
+
+A run that cannot be trusted to be whole is blocked. It is then unknown, and never a zero.
+"""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from anvil.formats.records import Failure, HarnessRun, Transcript
+from anvil.formats.units import Duration, OneOrMany
+from anvil.formats.values import Setting, Variable
+from anvil.suites import harness_reports
+from anvil.suites.base import Case, CaseCount, Mark, Session, SuiteKind, SuiteTable
+
+
+class CommandTable(SuiteTable):
+    command: Annotated[list[Setting], Field(min_length=1)]
+    """It runs in the campaign's folder. {url}, {base_url}, {model} and {output} are filled in."""
+    report: OneOrMany[str] = ["report.json", "*.xml"]
+    """Its reports, as patterns within the output folder: JSON, JSON Lines or JUnit XML."""
+    passed_key: str = "passed"
+    """The field of a case in a JSON report that says whether it passed."""
+    cases: CaseCount | None = None
+    """How many it must select. With any other number, the run is blocked."""
+    timeout: Duration = Field("1h", validate_default=True)
+    pins: OneOrMany[str] = []
+    """Files or folders that are hashed into the plan, such as the harness itself."""
+    env: dict[Variable, Setting] = {}
+    pass_env: OneOrMany[Variable] = []
+
+
+def _marks(options: CommandTable, run: HarnessRun | None) -> list[Mark]:
+    if run is None or run.problem:
+        raise ValueError(run.problem if run else "The harness did not run.")
+    if not run.reports:
+        names = " or ".join(options.report)
+        raise ValueError(f"It exited with status {run.exit}, and wrote no {names}.{run.last_words}")
+    marks = harness_reports.read(run.reports, options.passed_key)
+    if options.cases not in (None, len(marks)):
+        raise ValueError(f"It selected {len(marks):,} cases, not {options.cases:,}.")
+    # Test runners exit with 1 when a test fails. Any other status, or 1 alone, is a broken run.
+    if run.exit != 0 and (run.exit != 1 or all(mark.passed for mark in marks)):
+        raise ValueError(f"It exited with status {run.exit}.{run.last_words}")
+    return marks
+
+
+class CommandSuite(SuiteKind[CommandTable]):
+    table = CommandTable
+
+    def case_names(self, options: CommandTable) -> list[str]:
+        return ["harness"]
+
+    def marks_each(self, options: CommandTable) -> int | None:
+        return options.cases
+
+    def run(self, options: CommandTable, case: Case, session: Session) -> None:
+        session.run_harness(dict(options))
+
+    def marks(self, options: CommandTable, case: Case, transcript: Transcript) -> list[Mark]:
+        try:
+            return _marks(options, transcript.harness)
+        except ValueError as error:
+            return [Mark(name=case.name, stage="blocked", failure=Failure("blocked", str(error)))]

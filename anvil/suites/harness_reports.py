@@ -1,0 +1,118 @@
+"""Reads the reports of outside harnesses. Each function raises ValueError with the cause."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from anvil.formats.records import Failure
+from anvil.suites.base import MAX_CASES, Mark
+
+_COUNTS = ("selected", "attempted", "graded", "resolved")
+_SWE_BENCH = {
+    "resolved_ids": "passed",
+    "unresolved_ids": "failed",
+    "empty_patch_ids": "failed",
+    "error_ids": "error",
+    "incomplete_ids": "skipped",
+}
+_STATUSES = {
+    **dict.fromkeys(("passed", "pass", "resolved", "ok"), "passed"),
+    **dict.fromkeys(("failed", "fail", "unresolved", "failure"), "failed"),
+    **dict.fromkeys(("error", "ungraded"), "error"),
+    **dict.fromkeys(("skipped", "skip"), "skipped"),
+}
+
+
+def _mark(name: object, status: str, message: object = "") -> Mark:
+    text, said = (str(v or "")[:300].encode(errors="replace").decode() for v in (name, message))
+    if status == "passed":
+        return Mark(name=text)
+    if status == "failed":
+        return Mark(name=text, failure=Failure("unresolved", said or "The harness failed it."))
+    failure = Failure("not_graded", said or f"The harness reports it as {status}.")
+    return Mark(name=text, failure=failure, stage="attempted" if status == "error" else "selected")
+
+
+def _junit(text: str) -> Iterator[Mark]:
+    from defusedxml import ElementTree
+
+    try:
+        root = ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
+        raise ValueError(f"is not XML ({error})") from None
+    for case in root.iter("testcase"):
+        name = ".".join(filter(None, (case.get("classname"), case.get("name"))))
+        found = (each for tag in ("failure", "error", "skipped") for each in case.findall(tag))
+        if (outcome := next(found, None)) is not None:
+            yield _mark(name, _STATUSES[outcome.tag], outcome.get("message") or outcome.text)
+        else:
+            yield _mark(name, "skipped" if case.get("status") == "notrun" else "passed")
+
+
+def _case(row: Any, passed_key: str) -> Mark:
+    if not isinstance(row, dict):
+        raise ValueError("has a case that is not an object")
+    name = next((row[key] for key in ("id", "name", "doc_id") if key in row), None)
+    if name is None:
+        raise ValueError('has a case with no "id"')
+    name = f"{name}/{row['filter']}" if "filter" in row else str(name)  # as lm-eval writes them
+    outcome = row.get(passed_key, row.get("status", ...))
+    if isinstance(outcome, str) and outcome.lower() in _STATUSES:
+        return _mark(name, _STATUSES[outcome.lower()], row.get("message"))
+    if outcome not in (None, 0, 1):
+        raise ValueError(f'has a case whose "{passed_key}" is not true, false or null')
+    status = "error" if outcome is None else "passed" if outcome else "failed"
+    return _mark(name, status, row.get("message"))
+
+
+def _counted(report: Mapping[str, Any]) -> Iterator[Mark]:
+    counts = [report.get(key) for key in _COUNTS]
+    known = [count for count in counts if type(count) is int and 0 <= count <= MAX_CASES]
+    if len(known) < len(counts) or known != sorted(known, reverse=True):
+        raise ValueError(f"needs counts of {', '.join(_COUNTS)}, each no more than the last")
+    for number in range(known[0]):
+        reached = sum(number < count for count in known[1:])
+        status = ("skipped", "error", "failed", "passed")[reached]
+        yield attrs.evolve(_mark(f"#{number + 1}", status), pairs=False)
+
+
+def _json(text: str, passed_key: str) -> list[Mark]:
+    try:
+        report = json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise ValueError(f"is not JSON ({error})") from None
+        report = [json.loads(line) for line in text.split("\n") if line.strip()]
+    if not isinstance(report, dict):
+        return [_case(row, passed_key) for row in (report if isinstance(report, list) else [None])]
+    if report.get("blocked"):
+        raise ValueError(f"says that it was blocked: {str(report['blocked'])[:300]}")
+    if isinstance(report.get("cases"), list):
+        marks = [_case(row, passed_key) for row in report["cases"]]
+        if report.get("selected", len(marks)) != len(marks):
+            raise ValueError("does not list every case that it selected")
+        return marks
+    if "resolved_ids" in report:
+        return [_mark(n, status) for key, status in _SWE_BENCH.items() for n in report.get(key, ())]
+    return [_case(report, passed_key)] if passed_key in report else list(_counted(report))
+
+
+def read(reports: Mapping[str, str], passed_key: str) -> list[Mark]:
+    marks: list[Mark] = []
+    for name, text in sorted(reports.items()):
+        text = text.lstrip("\ufeff \t\r\n")
+        try:
+            marks += _junit(text) if text.startswith("<") else _json(text, passed_key)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise ValueError(f"The report {name} {error}.") from None
+    if not 0 < len(marks) <= MAX_CASES:
+        raise ValueError(f"It reported {len(marks):,} cases. There must be 1 to {MAX_CASES:,}.")
+    seen: Counter[str] = Counter()
+    for place, mark in enumerate(marks):
+        seen[mark.name] += 1
+        if seen[mark.name] > 1:
+            marks[place] = attrs.evolve(mark, name=f"{mark.name} ({seen[mark.name]})")
+    return marks
