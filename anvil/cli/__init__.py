@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from anvil import __version__
-from anvil.cli import decide, demo, freeze, restore, run, sim, status, verify
+from anvil.cli import decide, demo, freeze, import_, restore, run, sim, status, verify
 from anvil.cli.output import print_json
 from anvil.errors import AnvilError, Unfinished
 
@@ -23,6 +23,7 @@ INTERRUPTED = 130
         run.run,
         decide.decide,
         verify.verify,
+        import_.import_,
         status.status,
         restore.restore,
         sim.sim,

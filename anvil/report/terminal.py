@@ -12,7 +12,7 @@ from rich.text import Text
 
 from anvil.decide import wording
 from anvil.decide.metrics import HEADLINE
-from anvil.formats.summary import Comparison, Spread, Summary
+from anvil.formats.summary import CellRow, Comparison, Spread, Summary
 from anvil.report.console import plain
 from anvil.report.quality import quality_grid
 
@@ -65,8 +65,8 @@ def print_checks(console: Console, checks: Iterable[tuple[str, bool, str]]) -> N
 
 def print_decision(console: Console, summary: Summary) -> None:
     attempt = f", attempt {summary.attempt}" if summary.attempt > 1 else ""
-    title = f"{summary.campaign_id} (plan {(summary.plan_sha256 or '')[:12]}{attempt})"
-    heading(console, title)
+    origin = f"plan {summary.plan_sha256[:12]}{attempt}" if summary.plan_sha256 else "no plan"
+    heading(console, f"{summary.campaign_id} ({origin})")
     console.print(plain(summary.completion_scope))
     if summary.simulated:
         console.print(plain("SIMULATED: these figures come from anvil's simulator.", "bold yellow"))
@@ -122,10 +122,22 @@ def _median(spread: Spread | None) -> str:
     return wording.figure(spread.median) if spread else "-"
 
 
+def _ranges(row: Comparison) -> str:
+    """With no blocks there is no interval, only whether the arms' repeats overlap."""
+    old, new = row.incumbent_figures, row.candidate_figures
+    if row.blocks or not (old and new):
+        return "-"
+    if not row.eligible:
+        return "ineligible"
+    if old.min == old.max or new.min == new.max:
+        return "-"
+    return "overlap" if old.min <= new.max and new.min <= old.max else "apart"
+
+
 def _gain(row: Comparison) -> tuple[Text, str]:
     gain = row.gain
     if gain is None or gain.low is None or gain.high is None:
-        return plain(wording.change(gain.estimate) if gain else "-"), "-"
+        return plain(wording.change(gain.estimate) if gain else "-"), _ranges(row)
     style = "" if not row.eligible else "green" if gain.low > 0 else "red" if gain.high < 0 else ""
     bounds = f"{wording.change(gain.low)} to {wording.change(gain.high)}"
     return plain(wording.change(gain.estimate), style), bounds if row.eligible else "ineligible"
@@ -137,29 +149,35 @@ def _figures(console: Console, summary: Summary) -> None:
     for row in summary.comparisons:
         if row.metric in metrics and row.candidate_figures:
             compared[row.candidate][row.cell or ""][row.metric] = row
+    over, last = ("blocks", "interval") if summary.plan_sha256 else ("repeats", "ranges")
     for arm, cells in compared.items():
         heading(
-            console, f"{arm} against {incumbent}: medians over blocks; a positive gain is better"
+            console, f"{arm} against {incumbent}: medians over {over}; a positive gain is better"
         )
         short = max(len(incumbent), len(arm)) <= len("incumbent")
         names = (incumbent, arm) if short else ("incumbent", "this arm")
-        table = _table("cell and metric", *names, "gain", "interval")
+        table = _table("cell and metric", *names, "gain", last)
         for cell, rows in cells.items():
             table.add_row(plain(cell, "cyan"))
             for row in (rows[metric] for metric in metrics if metric in rows):
                 medians = _median(row.incumbent_figures), _median(row.candidate_figures)
                 table.add_row(plain(f"  {row.metric}"), *medians, *_gain(row))
         _print(console, table)
-    if not compared:
-        _alone(console, summary, metrics)
+    if not (compared and summary.plan_sha256):
+        shown = {
+            (a, cell) for arm, cells in compared.items() for cell in cells for a in (arm, incumbent)
+        }
+        _alone(console, [r for r in summary.cell_rows if (r.arm, r.cell) not in shown], metrics)
 
 
-def _alone(console: Console, summary: Summary, metrics: list[str]) -> None:
+def _alone(console: Console, rows: list[CellRow], metrics: list[str]) -> None:
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for row in summary.cell_rows:
+    ineligible = {(row.arm, row.cell) for row in rows if not row.eligible}
+    for row in rows:
+        mark = " (ineligible)" if (row.arm, row.cell) in ineligible else ""
         for metric in metrics:
             if (value := row.metrics.get(metric)) is not None:
-                values[f"{row.arm}: {row.cell}"][metric].append(value)
+                values[f"{row.arm}: {row.cell}{mark}"][metric].append(value)
     if values:
         heading(console, "Figures, with nothing to compare them to")
         table = _table("cell and metric", "median", "min", "max")
@@ -178,7 +196,8 @@ def _windows(console: Console, summary: Summary) -> None:
         if row.cell in timed and "throughput_tok_s" in row.trend:
             trends[row.cell or "", row.arm].append(row.trend["throughput_tok_s"])
     if trends:
-        heading(console, "Sustained load: the trend of throughput_tok_s, median over blocks")
+        over = ", median over blocks" if summary.plan_sha256 else ""
+        heading(console, f"Sustained load: the trend of throughput_tok_s{over}")
         rows = sorted(trends.items())
         listing(
             console, ((*key, f"{wording.change(statistics.median(t))} a window") for key, t in rows)
