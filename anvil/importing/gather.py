@@ -30,7 +30,7 @@ _KNOWN = (
 
 def checked_name(text: str, what: str) -> str:
     try:
-        return TypeAdapter[str](Name).validate_python(text)
+        return TypeAdapter[str](Name).validate_python(text.encode(errors="replace").decode())
     except ValidationError as error:
         raise BadInput(
             f"{what}: {error.errors()[0]['msg'].removeprefix('Value error, ')}"

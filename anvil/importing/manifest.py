@@ -20,7 +20,7 @@ class _Strict(BaseModel):
 
 class Source(_Strict):
     arm: Name | None  # null where the file names its own arms
-    format: str
+    format: Name
     file: Annotated[str, Field(max_length=1024)]
     sha256: Digest
 

@@ -118,6 +118,7 @@ def test_sources_that_are_changed_gone_piped_linked_or_added_are_faults(tmp_path
         ('"incumbent": "base"', '"incumbent": "other"', "has no results"),
         ('"incumbent": "base"', '"incumbent": "new"', "summary.json says"),
         ('"arm": "new"', '"arm": null', "no arm"),
+        ('"new.json"', r'"\ud800"', "sources[3].file"),
         ('"capacity"', '"guidellm"', "not in the format"),
     ],
 )

@@ -112,6 +112,11 @@ def test_a_trial_names_its_arms_and_keeps_spreads_windows_and_quality(tmp_path):
     assert summary.failures == ["spec, suite structured/tool: 1 failure."]
 
 
+def test_half_a_character_in_a_label_is_replaced(tmp_path):
+    _, summary = imported(tmp_path, save(tmp_path, "r.json", samples.vllm(model_id="m\ud800")))
+    assert summary.identity["arms"]["r"]["reported"] == {"model": "m?"}
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
     path = tmp_path / "result.txt"
@@ -127,6 +132,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         (json.dumps(samples.vllm())[:40], "not JSON"),
         ("[" * 100_000, "nested too deeply"),
         ('{"a": 1, "a": 2}', "set twice"),
+        ({"runs": [{"layout": "\ud800"}]}, "not valid Unicode"),
         (samples.vllm(duration=-1), "duration is -1"),
         (samples.vllm(completed=True), "completed is true"),
         (samples.vllm(completed=3), "do not add up"),

@@ -24,7 +24,8 @@ def _no_truth_value(value: object) -> object:
 _NUMBER = BeforeValidator(_no_truth_value)
 Amount = Annotated[float, Field(ge=0, le=1e12, allow_inf_nan=False), _NUMBER]
 Count = Annotated[int, Field(ge=0, le=10**12), _NUMBER]
-Label = Annotated[str, AfterValidator(lambda text: text[:200])]
+# JSON can spell half a character, which could not be written out again.
+Label = Annotated[str, AfterValidator(lambda text: text[:200].encode(errors="replace").decode())]
 
 
 class Foreign(BaseModel):
@@ -43,6 +44,8 @@ def parsed(model: type[ModelT], document: object, within: str = "") -> ModelT:
         return model.model_validate(document)
     except ValidationError as error:
         problem = error.errors(include_url=False)[0]
+    except UnicodeEncodeError:
+        raise Unreadable("A name in it is not valid Unicode.") from None
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in problem["loc"])
     where = (within + "".join(steps)).lstrip(".") or "the document"
     if problem["type"] == "missing":
