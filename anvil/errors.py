@@ -16,6 +16,12 @@ class Damaged(AnvilError):
     exit_code = 1
 
 
+class Refused(AnvilError):
+    """The evidence does not allow what was asked."""
+
+    exit_code = 1
+
+
 class BadInput(AnvilError):
     """A file or argument is wrong. Nothing was started."""
 

@@ -9,7 +9,25 @@ from typing import NoReturn
 import click
 
 from anvil import __version__
-from anvil.cli import decide, demo, freeze, import_, restore, run, sim, status, verify
+from anvil.cli import (
+    decide,
+    demo,
+    diff,
+    freeze,
+    import_,
+    list_,
+    power,
+    promote,
+    publish,
+    restore,
+    rollback,
+    run,
+    show,
+    sign,
+    sim,
+    status,
+    verify,
+)
 from anvil.cli.output import print_json
 from anvil.errors import AnvilError, Unfinished
 
@@ -23,6 +41,14 @@ INTERRUPTED = 130
         run.run,
         decide.decide,
         verify.verify,
+        promote.promote,
+        rollback.rollback,
+        list_.list_,
+        show.show,
+        diff.diff,
+        power.power,
+        sign.sign,
+        publish.publish,
         import_.import_,
         status.status,
         restore.restore,

@@ -2,30 +2,34 @@ from pathlib import Path
 
 import click
 
-from anvil.cli.output import check_option, json_option, show_decision
-from anvil.errors import Unfinished
-from anvil.typed import command_for
+from anvil.cli.output import check_option, json_option, say, show_decision
 
 
 @click.command(short_help="Print a bundle's decision, gate by gate.")
 @click.argument("bundle", type=click.Path(path_type=Path))
+@click.option(
+    "--gates",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Judge the records by the [gates] of this file instead. That never promotes.",
+)
 @check_option
 @json_option
-def decide(bundle: Path, check: bool, as_json: bool) -> int:
+def decide(bundle: Path, gates: Path | None, check: bool, as_json: bool) -> int:
     """Print the decision of BUNDLE, recomputed from its raw records. Nothing is run or written.
 
     \b
-    Example:
+    Examples:
       anvil decide evidence/example
+      anvil decide evidence/example --gates stricter.toml
     """
-    from anvil.evidence.audit import verified_summary
-    from anvil.evidence.bundle import SUMS, Bundle, bundle_folder
+    from anvil.review.opening import opened
+    from anvil.review.post_hoc import judged_by
 
-    folder = bundle_folder(bundle)
-    if not (folder / SUMS).exists() and Bundle(folder).seal is None:
-        raise Unfinished(
-            f"{folder} has no decision yet. To finish it: {command_for('run', folder)}"
-        )
-    summary = verified_summary(folder)
-    show_decision(summary, folder, as_json)
-    return int(check and summary.decision.verdict != "promote")
+    with opened(bundle) as found:
+        summary = judged_by(found, gates) if gates else found.summary
+    more = {"post_hoc": gates is not None, "recomputed": not found.unproved}
+    show_decision(summary, found.path, as_json, more, found.promotions)
+    if found.unproved and not as_json:
+        say(f"NOT RECOMPUTED: the verdict is only as stated. {found.unproved}", style="bold yellow")
+    return int(check and bool(found.unproved or summary.decision.verdict != "promote"))

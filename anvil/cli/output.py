@@ -1,13 +1,14 @@
 """Options and output that several commands share."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 if TYPE_CHECKING:
+    from anvil.evidence.history import Promotion
     from anvil.formats.summary import Summary
 
 json_option = click.option(
@@ -40,8 +41,31 @@ def print_json(value: Mapping[str, object]) -> None:
     print(json.dumps(value, indent=2), flush=True)
 
 
+def _not_blank(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not 0 < len(text.strip()) <= 2000:
+        raise click.BadParameter("Write 1 to 2,000 characters.")
+    return text and text.strip().encode(errors="replace").decode()
+
+
+by_option = click.option("--by", required=True, metavar="NAME", callback=_not_blank, help="Who.")
+reason_option = click.option(
+    "--reason", required=True, metavar="TEXT", callback=_not_blank, help="Why."
+)
+
+
+def say(*lines: str, style: str = "") -> None:
+    from anvil.report.console import make_console, plain
+
+    for line in lines:
+        make_console().print(plain(line, style), soft_wrap=True)
+
+
 def show_decision(
-    summary: "Summary", bundle: Path, as_json: bool, more: Mapping[str, object] | None = None
+    summary: "Summary",
+    bundle: Path,
+    as_json: bool,
+    more: Mapping[str, object] | None = None,
+    promotions: Sequence["Promotion"] = (),
 ) -> None:
     if as_json:
         wanted = {"plan_sha256", "attempt", "simulated", "decision", "gates", "findings"}
@@ -51,15 +75,17 @@ def show_decision(
                 "verdict": summary.decision.verdict,
                 "winner": summary.decision.winner,
                 **summary.model_dump(include={*wanted, "limitations", "failures"}),
+                "promotions": [each.as_json() for each in promotions],
                 **(more or {}),
             }
         )
         return
     from anvil.report.console import make_console, plain
-    from anvil.report.terminal import print_decision
+    from anvil.report.terminal import print_decision, print_promotions
 
     console = make_console()
     print_decision(console, summary)
+    print_promotions(console, promotions)
     console.print()
     console.print(plain(f"Bundle: {bundle}"), soft_wrap=True)
 

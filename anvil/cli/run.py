@@ -54,7 +54,8 @@ def run(
     """
     import attrs
 
-    from anvil.evidence.bundle import bundle_folder
+    from anvil.evidence.bundle import Bundle, bundle_folder
+    from anvil.evidence.history import promotions
     from anvil.execute import attempts
 
     if target.is_dir():
@@ -64,7 +65,7 @@ def run(
     if source:
         job = attempts.from_source(job, source)
     summary, bundle = carry_out(attrs.evolve(job, workers=workers, lock=lock), again)
-    show_decision(summary, bundle, as_json)
+    show_decision(summary, bundle, as_json, promotions=promotions(Bundle(bundle).acts()))
     return run_status(summary, bundle, check)
 
 

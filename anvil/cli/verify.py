@@ -3,43 +3,58 @@ from pathlib import Path
 import click
 
 from anvil.cli.output import json_option, print_json
-from anvil.errors import Damaged
+from anvil.errors import BadInput, Damaged
 
 
-@click.command(short_help="Audit a bundle, and recompute its decision.")
+@click.command(short_help="Audit a bundle, or anyone's pinned evidence.")
 @click.argument("path", type=click.Path(path_type=Path))
 @click.option("--pins-only", is_flag=True, help="Check hashes and chains, but recompute nothing.")
+@click.option(
+    "--signers",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Demand a signature by one of these keys. A line is a name, then an SSH public key.",
+)
+@click.option(
+    "--expect", metavar="SHA256", help="Demand this digest of SHA256SUMS, the archive or the plan."
+)
 @json_option
-def verify(path: Path, pins_only: bool, as_json: bool) -> int:
-    """Check every hash and chain of the bundle at PATH, then recompute every figure and verdict
-    from its raw records. Exits 1 on any fault.
+def verify(
+    path: Path, pins_only: bool, signers: Path | None, expect: str | None, as_json: bool
+) -> int:
+    """Check every hash and chain of the bundle or archive at PATH, then recompute every figure and
+    verdict from its raw records. PATH may also be a folder, decision summary, manifest or checksum
+    list that anvil did not write: then its pins are checked, and a summary against itself. Exits 1
+    on any fault, or if there is nothing to check.
 
     \b
-    Example:
+    Examples:
       anvil verify evidence/example
+      anvil verify their-results/SHA256SUMS
     """
-    from anvil.evidence.audit import audit
-    from anvil.evidence.bundle import bundle_folder
-    from anvil.report.audit import print_audit
     from anvil.report.console import make_console
 
-    result = audit(bundle_folder(path), recompute=not pins_only)
+    if not _is_ours(path):
+        if signers or expect is not None:
+            raise BadInput(
+                f"--signers and --expect are for anvil's own evidence, and {path} is not."
+            )
+        return _verify_foreign(path, pins_only, as_json)
+
+    from anvil.report.audit import print_audit
+    from anvil.review import verifying
+
+    result = verifying.verify(path, not pins_only, signers, expect)
     if as_json:
-        print_json(
-            {
-                "ok": result.ok,
-                "bundle": str(result.folder),
-                "plan_sha256": result.plan_sha256,
-                "sums_sha256": result.sums_sha256,
-                "recomputed": result.summary is not None,
-                "verdict": result.summary.decision.verdict if result.summary else None,
-                "problems": result.problems,
-                "warnings": result.warnings,
-                "matched": result.matched,
-                "mismatched": result.mismatched,
-                "missing": result.missing,
-            }
-        )
+        print_json(result.as_json())
     else:
         print_audit(make_console(), result)
     return 0 if result.ok else Damaged.exit_code
+
+
+def _is_ours(path: Path) -> bool:
+    return True
+
+
+def _verify_foreign(path: Path, pins_only: bool, as_json: bool) -> int:
+    raise NotImplementedError

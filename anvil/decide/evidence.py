@@ -81,6 +81,7 @@ class Evidence:
     dropped: dict[str, journal.Dropped] = attrs.Factory(dict)
     taken: tuple[journal.HostTaken, ...] = ()
     restored: tuple[journal.Restored, ...] = ()
+    post_hoc: bool = False  # the plan's gates are not the frozen ones
 
     def counted(self) -> dict[int, Part]:
         """For each block, the earliest run that finished. Its figures are the block's figures."""

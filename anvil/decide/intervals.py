@@ -28,7 +28,7 @@ class Bounds:
 
 
 @lru_cache(maxsize=1024)
-def _t_quantile(freedom: int, alpha: float) -> float:
+def t_quantile(freedom: int, alpha: float) -> float:
     from scipy.special import stdtrit  # slow to import, and freezing never needs it
 
     return -float(stdtrit(freedom, alpha))
@@ -39,7 +39,7 @@ def mean_bounds(values: Sequence[float], alpha: float) -> Bounds:
     if count < 2:
         return Bounds(mean)
     variance = math.fsum((value - mean) ** 2 for value in values) / (count - 1)
-    reach = _t_quantile(count - 1, alpha) * math.sqrt(variance / count)
+    reach = t_quantile(count - 1, alpha) * math.sqrt(variance / count)
     return Bounds(mean, mean - reach, mean + reach)
 
 
@@ -55,6 +55,13 @@ def gain_bounds(ratio: Bounds, higher_is_better: bool) -> Bounds:
     if ratio.low is None or ratio.high is None:
         return Bounds(estimate)
     return Bounds(estimate, *sorted((sign * (ratio.low - 1), sign * (ratio.high - 1))))
+
+
+def sign_chance(lost: int, won: int) -> float:
+    """The one-sided sign test: the chance of losing this many pairs, were both arms alike."""
+    from scipy.special import bdtr
+
+    return float(bdtr(won, lost + won, 0.5)) if lost else 1.0
 
 
 def excess_error_chance(errors: int, total: int, other_errors: int, other_total: int) -> float:

@@ -80,6 +80,8 @@ def _promotion(results: Results, name: str, outcomes: dict[str, Outcome], host: 
         return Outcome("inconclusive", f"It has not passed {wording.some(open_)}.")
     if name in results.evidence.dropped:
         return Outcome("inconclusive", "It was dropped before the last block.")
+    if results.evidence.post_hoc:
+        return Outcome("inconclusive", "Every gate passes, but they were chosen after the run.")
     return Outcome("pass", f"Every gate passed, over {plan.blocks} blocks.")
 
 

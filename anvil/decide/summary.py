@@ -31,6 +31,7 @@ def decide(evidence: Evidence) -> summary.Summary:
     quality = [run for run in results.quality if run.counts]
     rows = [tables.cell_row(row) for row in results.rows]
     labels = {"capacity": results.rows, "quality": quality, "simulated": simulated}
+    labels["post-hoc"] = evidence.post_hoc
     return summary.Summary(
         schema=summary.SUMMARY_VERSION,
         campaign_id=plan.name,
@@ -84,7 +85,7 @@ def decide(evidence: Evidence) -> summary.Summary:
             **plan.model_dump(
                 mode="json",
                 exclude_none=True,
-                include={"order", "cells", "inputs", "suites", "gates", "require"},
+                include={"order", "cells", "inputs", "suites", "gates", "require", "follows"},
                 exclude={"suites": {"__all__": {"options": {"expected"}}}},
             ),
         },
@@ -149,6 +150,7 @@ def _gate_rows(results: Results, judgement: Judgement) -> list[summary.GateRow]:
             evidence=["journal.jsonl"] if gate in (RESTORATION, PROMOTION) else read,
             gain=tables.interval(outcome.gain),
             figure=outcome.figure,
+            blocks_needed=outcome.blocks_needed,
             blocked_by=list(outcome.blocked_by),
             waived=list(outcome.waived),
         )
@@ -168,10 +170,15 @@ def _next_step(results: Results, judgement: Judgement, simulated: bool, executed
         return (
             f"Put the host right, then check it with anvil restore. {judgement.restoration.reason}"
         )
+    if results.evidence.post_hoc:
+        return "To act on these gates, freeze them in a new campaign, and run it."
     if judgement.winner and simulated:
         return "Run the campaign on real engines: a simulated verdict justifies no change."
     if judgement.winner:
-        return f"Read the limitations, then let {judgement.winner} replace {plan.incumbent}."
+        return (
+            f"Read the limitations, then let {judgement.winner} replace {plan.incumbent}, and "
+            "record that with anvil promote."
+        )
     if judgement.verdict == "reject":
         return f"Keep {plan.incumbent}."
     standing = [name for name in plan.candidates if judgement.verdicts[name] != "reject"]
@@ -206,9 +213,12 @@ def _way_forward(results: Results, judgement: Judgement, executed: bool) -> str:
     if remedy := next((outcome.remedy for outcome in open_ if outcome.remedy), None):
         return f"Keep {plan.incumbent} for now. To settle it, {remedy}, and freeze again."
     if open_ and all(outcome.gain for outcome in open_):
-        return (
-            f"Keep {plan.incumbent} for now. To settle it, freeze a new campaign with more than "
-            f"{plan.blocks} blocks."
-        )
+        needs = [outcome.blocks_needed for outcome in open_]
+        if None in needs:
+            return (
+                f"Keep {plan.incumbent}. The result is too near a margin for more blocks to tell."
+            )
+        blocks = max(plan.blocks + 1, *filter(None, needs))
+        return f"Keep {plan.incumbent} for now. It takes a new campaign of {blocks} blocks."
     cause = next((outcome for outcome in open_ if not outcome.gain), judgement.restoration)
     return f"Keep {plan.incumbent} for now, and mend this before a new campaign: {cause.reason}"

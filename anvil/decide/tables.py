@@ -176,6 +176,8 @@ def faults(results: Results) -> Iterator[summary.FaultRow]:
 
 def failures(results: Results) -> Iterator[str]:
     """A line for everything that went wrong, whether or not its block was repeated."""
+    if followed := results.plan.follows:
+        yield from (f"In {followed.name}: {line}" for line in followed.failures)
     for fault in faults(results):
         whose = "" if fault.blame == "arm" else f" (blame: {fault.blame})"
         yield f"{fault.arm}, block {fault.block}{whose}: {fault.message}"

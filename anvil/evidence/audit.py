@@ -3,22 +3,27 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import attrs
+from pydantic import ValidationError
 
 from anvil.decide.summary import decide
 from anvil.errors import BadInput, Damaged
-from anvil.evidence import files
+from anvil.evidence import files, history
 from anvil.evidence.bundle import JOURNAL, PLAN, SUMMARY, SUMS, Bundle, stored_files
 from anvil.evidence.compare import differences
 from anvil.evidence.reader import Reader
+from anvil.evidence.withholding import STAND_IN, Withheld, note_withheld, redacted
+from anvil.formats.journal import Event, Transcripts
 from anvil.formats.summary import Summary
 
 _SUM_LINE = re.compile(r"([0-9a-f]{64}) [ *]((?:objects/|parts/)?\w[\w.-]*)")
 _MOST_DIFFERENCES = 20
+_TIMED = ("natural_finalist_cells", "strict_controls", "sustained", "repeats", "comparisons")
 
 
 @attrs.define
@@ -33,6 +38,9 @@ class Audit:
     warnings: list[str] = attrs.Factory(list)
     unfinished: bool = False  # and otherwise sound
     summary: Summary | None = None  # as recomputed
+    stated: Summary | None = None  # where withheld transcripts leave the verdict unchecked
+    withheld: dict[str, str] = attrs.Factory(dict)
+    acts: list[Event] = attrs.Factory(list)
 
     @property
     def ok(self) -> bool:
@@ -42,14 +50,15 @@ class Audit:
 def audit(folder: Path, recompute: bool = True) -> Audit:
     result = Audit(folder)
     listed = _listed(result)
-    bundle, pins, unknown = None, None, None
+    bundle, pins, unknown, record = None, None, None, None
     try:
         bundle = Bundle(folder)
         result.plan_sha256 = bundle.plan_sha256
         if bundle.seal is None:
             cause = "lost its seal" if listed else "has no seal: the run has not finished"
             result.problems.insert(0, f"{JOURNAL} {cause}.")
-        bundle.acts()
+        result.acts, record = bundle.acts(), note_withheld(bundle)
+        result.withheld = bundle.withheld
         pins = bundle.pins() | {JOURNAL: files.digest(folder, JOURNAL)}
     except Damaged as error:
         result.problems.append(str(error))
@@ -60,8 +69,8 @@ def audit(folder: Path, recompute: bool = True) -> Audit:
         raise unknown
     if bundle and result.ok and recompute:
         try:
-            result.summary = decide(Reader(bundle).evidence())
-            _compare(result, result.summary, bundle.plan.limitations)
+            _recompute(result, bundle, record)
+            result.problems += history.faults(result.acts, result.summary or result.stated)
         except Damaged as error:
             result.problems.append(str(error))
     result.unfinished = (
@@ -100,8 +109,10 @@ def _check_files(result: Audit, listed: dict[str, str], pins: dict[str, str] | N
             return error
 
     names = sorted({PLAN, JOURNAL, *listed, *(pins or {})})
+    absent = [name for name in result.withheld if not os.path.lexists(result.folder / name)]
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
         actual = dict(zip(names, threads.map(digest, names), strict=True))
+    actual |= {name: pins[name] for name in absent if pins}
     problems = []
     for name, found in actual.items():
         pinned = {SUMS: listed.get(name), "the journals": (pins or {}).get(name)}
@@ -113,7 +124,7 @@ def _check_files(result: Audit, listed: dict[str, str], pins: dict[str, str] | N
         elif against:
             result.mismatched.append(name)
             problems.append(f"{name} does not match its hash in {' and '.join(against)}.")
-        else:
+        elif name not in result.withheld:
             result.matched.append(name)
         if listed and name not in listed:
             problems.append(f"{SUMS} does not list {name}.")
@@ -123,12 +134,53 @@ def _check_files(result: Audit, listed: dict[str, str], pins: dict[str, str] | N
     result.problems += problems
 
 
-def _compare(result: Audit, summary: Summary, own_limitations: tuple[str, ...]) -> None:
+def _recompute(result: Audit, bundle: Bundle, record: Withheld | None) -> None:
+    summary = decide(Reader(bundle).evidence())
+    name = STAND_IN if record and record.summary else SUMMARY
     try:
-        stored: Any = json.loads(files.read(result.folder, SUMMARY), object_pairs_hook=_unique)
+        stored: Any = json.loads(files.read(result.folder, name), object_pairs_hook=_unique)
     except (ValueError, RecursionError) as error:
-        raise Damaged(f"{SUMMARY} is not sound JSON: {error}.") from None
-    found = list(differences(stored, json.loads(summary.encoded())))
+        raise Damaged(f"{name} is not sound JSON: {error}.") from None
+    ours = json.loads(summary.encoded())
+    if not (record and any(_is_withheld(bundle, event) for event in bundle.every_event())):
+        result.summary = summary
+        _compare(
+            result,
+            stored,
+            redacted(ours, record.kinds) if record else ours,
+            bundle.plan.limitations,
+        )
+        return
+    try:
+        result.stated = Summary.model_validate(stored)
+    except ValidationError:
+        raise Damaged(f"{name} is not a summary.") from None
+    timed = {key for key, gate in bundle.plan.gates.items() if gate.metric}
+    # Only transcripts can show this finding, so the gates that it touches go unchecked too.
+    held = {
+        (g.gate, g.candidate)
+        for g in result.stated.gates
+        if "quality-lost" in g.blocked_by + g.waived
+    }
+
+    def checkable(whole: Any) -> dict[str, Any]:
+        gates = [gate for gate in whole["gates"] if gate["gate"] in timed]
+        gates = [gate for gate in gates if (gate["gate"], gate.get("candidate")) not in held]
+        return {key: whole.get(key) for key in ("plan_sha256", "simulated", *_TIMED)} | {
+            "gates": gates
+        }
+
+    _compare(result, checkable(stored), checkable(ours), None)
+
+
+def _is_withheld(bundle: Bundle, event: Event) -> bool:
+    return isinstance(event, Transcripts) and "text" in bundle.withheld.values()
+
+
+def _compare(
+    result: Audit, stored: Any, ours: Any, own_limitations: tuple[str, ...] | None
+) -> None:
+    found = list(differences(stored, ours))
     wrong = [difference for difference in found if not difference.only_wording]
     result.problems += [
         f"{SUMMARY} says that {where or 'it'} is {stated}, but the records give {recomputed}."
@@ -138,7 +190,7 @@ def _compare(result: Audit, summary: Summary, own_limitations: tuple[str, ...]) 
         result.problems.append(
             f"{SUMMARY} differs in {len(wrong) - _MOST_DIFFERENCES} more places."
         )
-    elif not wrong:
+    elif not wrong and own_limitations is not None:
         due = [*(finding["message"] for finding in stored["findings"]), *own_limitations]
         if stored["limitations"] != due:
             result.problems.append(f"{SUMMARY}'s limitations are not its findings and the plan's.")
@@ -157,11 +209,19 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def verified_summary(folder: Path) -> Summary:
-    result = audit(folder)
-    if not result.ok or result.summary is None:
+def verified(
+    folder: Path, name: Path | None = None, check: Callable[[Path], Audit] = audit
+) -> Audit:
+    result = check(folder)
+    if not result.ok:
         raise Damaged(
-            f"{folder} does not verify, so it holds no decision: {result.problems[0]} "
+            f"{name or folder} does not verify, so it holds no decision: {result.problems[0]} "
             "`anvil verify` lists every fault."
         )
-    return result.summary
+    return result
+
+
+def verified_summary(folder: Path) -> Summary:
+    if (summary := verified(folder).summary) is None:
+        raise Damaged(f"The transcripts of {folder} are withheld, so its verdict is not proved.")
+    return summary

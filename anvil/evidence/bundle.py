@@ -73,6 +73,7 @@ class Bundle:
         self.store = Store(path)
         self._plan_bytes = files.read(path, PLAN)
         self.plan_sha256 = files.sha256(self._plan_bytes)
+        self.withheld: dict[str, str] = {}  # by publishing: each path, and what it held
         self._load()
         self.plan: Plan = parse_plan(self._plan_bytes)
 
@@ -235,13 +236,19 @@ class Bundle:
             raise Damaged(f"{name} has changed since {JOURNAL} pinned it.")
         return read_chain(name, data, self.plan_sha256, journal.PartEvent)
 
+    def every_event(self) -> list[journal.Event]:
+        """Of the main journal, and of each part that it pins."""
+        closed = self.all(journal.PartClosed)
+        parts = (self.part_chain(part.block, part.run, part.sha256) for part in closed)
+        return [*self.events, *(event for part in parts for event in part.events)]
+
     def pins(self) -> dict[str, str]:
         """Every file that the journals vouch for, with its sha256."""
         pins = {PLAN: self.plan_sha256}
-        events = list(self.events)
-        for closed in self.all(journal.PartClosed):
-            pins[part_path(closed.block, closed.run)] = closed.sha256
-            events += self.part_chain(closed.block, closed.run, closed.sha256).events
+        pins |= {
+            part_path(part.block, part.run): part.sha256 for part in self.all(journal.PartClosed)
+        }
+        events = self.every_event()
         pins.update({name.path: name.sha256 for e in events for name in journal.objects_in(e)})
         if self.seal:
             pins[SUMMARY] = self.seal.summary_sha256

@@ -38,6 +38,7 @@ class PartReader:
         self._closed = closed
         self._cells = {cell.id: cell for cell in bundle.plan.cells}
         self._name = part_path(closed.block, closed.run)
+        self._lacks_text = "text" in bundle.withheld.values()
 
     def _require(self, holds: object, otherwise: str) -> None:
         if not holds:
@@ -77,13 +78,18 @@ class PartReader:
             block=closed.block,
             run=closed.run,
             sha256=closed.sha256,
-            host=starts[0].host if starts else None,
+            host=self._host(starts[0]) if starts else None,
             taken=starts[0].taken if starts else None,
             seconds=_seconds(events),
             launches=launches,
             sized=tuple(_of(events, journal.Sized)),
             outcome="finished" if finished else "faulted" if faulted else "interrupted",
         )
+
+    def _host(self, start: journal.BlockStarted) -> journal.Host | None:
+        if start.host_facts.path in self._bundle.withheld:
+            return None
+        return next(self._bundle.store.lines(start.host_facts, journal.Host), None)
 
     def _launch(self, start: journal.BlockStarted, arm: str, events: list[journal.Event]) -> Launch:
         def only(kind: type[EventT]) -> EventT | None:
@@ -123,7 +129,7 @@ class PartReader:
             and sum(bool(run.finished) for run in launch.cells)
             == sum(c.repeats for c in plan.cells)
             and len(launch.primed) == sum(cell.repeats for cell in plan.cells if cell.primed)
-            and sum(len(run.cases) for run in launch.suites) == cases
+            and (sum(len(run.cases) for run in launch.suites) == cases or self._lacks_text)
             and not any(  # a failed preflight would have ended it
                 mark.passed is False and SUITES[plan.suites[run.suite].kind].ends_launch
                 for run in launch.suites
@@ -176,7 +182,7 @@ class PartReader:
             planned = suite and (event.when, event.reasoning_effort) in suite.runs
             self._require(planned, "names a suite that is not in the plan")
             grouped[event.suite, event.when, event.reasoning_effort].append(event)
-        for (name, when, effort), its_events in grouped.items():
+        for (name, when, effort), its_events in () if self._lacks_text else grouped.items():
             kind = SUITES[suites[name].kind]
             options, cases = kind.options(plan, name), iter(kind.cases(plan, name, block))
             scored, sent = [], None

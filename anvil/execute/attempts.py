@@ -13,6 +13,7 @@ from anvil.evidence.audit import verified_summary
 from anvil.evidence.bundle import JOURNAL, SUMS, Bundle
 from anvil.formats.journal import Git, PartOpened, PriorAttempt
 from anvil.formats.plan import Plan
+from anvil.review.following import read_followed
 from anvil.spec.build import build_plan
 from anvil.spec.pins import Hasher
 
@@ -49,7 +50,7 @@ def _latest(evidence: Path, stem: str, plan_sha256: str) -> Bundle | None:
 
 def freeze(campaign: Path, evidence: Path) -> Job:
     hasher = Hasher()
-    built = build_plan(campaign, hasher)
+    built = build_plan(campaign, hasher, read_followed)
     plan, root = built.plan, campaign.parent
     pins = sorted({*plan.inputs, *(name for arm in plan.arms.values() for name in arm.engine.pins)})
     for name in (*pins, *(plan.restore.protect if plan.restore else ())):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import attrs
+import msgspec
 import psutil
 
 from anvil import __version__, interrupts
@@ -51,7 +52,8 @@ class BlockRunner:
             follows=bundle.earlier_runs(self.block, self.run),
             taken=self.custody.marker,
             anvil=__version__,
-            host=host.facts(),
+            host=host.host_id(),
+            host_facts=bundle.store.put(msgspec.json.encode(host.facts()) + b"\n"),
         )
         part = bundle.open_part(self.block, self.run)
         try:

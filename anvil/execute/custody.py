@@ -78,7 +78,7 @@ class Custody:
             marker=self.marker,
             host=host.host_id(),
             runtimes=sorted({image.runtime for image in images if image}),
-            live=_baseline(service) if service else None,
+            live=baseline_of(service) if service else None,
         )
         self.debt = Debt(taken=taken, service=service, state="untouched")
         self._update()
@@ -154,13 +154,13 @@ class Custody:
         return restored
 
 
-def _baseline(service: Service) -> Baseline:
+def baseline_of(service: Service) -> Baseline:
     url, restore = service.endpoint.url, service.restore
     if (status := service.status()) != 200:
         seen = f"answers HTTP {status}" if status else "does not answer"
         raise Unfinished(
-            f"The live service at {url} {seen}, so there is nothing to restore it to. Nothing "
-            "was stopped. Start it, or remove [restore]."
+            f"The live service at {url} {seen}, so there is nothing to go back to. Nothing "
+            "was stopped. Start it first."
         )
     if not (model := restore.model or next(iter(service.models()), None)):
         raise BadInput(f"The live service at {url} lists no model. Set restore.model.")

@@ -89,7 +89,7 @@ class _Return:
         return max(min(_LEAST_S, self._service.restore.timeout_s), self._ends - time.monotonic())
 
     def checks(self, start: bool) -> Iterator[Check]:
-        answers = _attempt("answers", lambda: self._revive(start), "The service answers.")
+        answers = attempt("answers", lambda: self._revive(start), "The service answers.")
         yield answers
         sound = answers.passed
         if sound:
@@ -103,9 +103,9 @@ class _Return:
         # A router must not be given a service that is down, or that is another one.
         if sound and self._debt.state != "untouched":
             if service.command("admit"):
-                yield _attempt("admit", lambda: service.run("admit", self._left_s()), "It ran.")
+                yield attempt("admit", lambda: service.run("admit", self._left_s()), "It ran.")
             if service.command("check"):
-                yield _attempt("check", self._check, "It succeeded.")
+                yield attempt("check", self._check, "It succeeded.")
 
     def _revive(self, start: bool) -> None:
         service, state = self._service, self._debt.state
@@ -179,7 +179,7 @@ class _Return:
         return self._service.run("check", self._left_s())
 
 
-def _attempt(name: str, step: Callable[[], None], done: str) -> Check:
+def attempt(name: str, step: Callable[[], None], done: str) -> Check:
     try:
         step()
     except ServiceError as error:

@@ -40,7 +40,9 @@ class Site:
         self._cases: dict[str, list[list[datasets.Message]]] = {}
         self._images: dict[tuple[str, str | None], containers.Image] = {}
         self.runtime = cache(containers.find_runtime)
-        engines = [each.engine for each in (*plan.arms.values(), plan.restore) if each]
+        engines = [
+            each.engine for each in (*plan.arms.values(), plan.restore, plan.promote) if each
+        ]
         named = {name for e in engines for name in (*e.secret_variables, *e.pass_env)}
         passed: list[Any] = [suite.options.get("pass_env", ()) for suite in plan.suites.values()]
         named.update(*passed)

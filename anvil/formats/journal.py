@@ -155,8 +155,29 @@ class Sealed(Event, frozen=True, kw_only=True, tag="sealed"):
 
 MainEvent = Created | HostTaken | PartOpened | PartClosed | Salvaged | Dropped | Restored | Sealed
 
+
 # What may follow the seal, in acts.jsonl.
-Act = Restored
+
+
+class Authorized(Event, frozen=True, kw_only=True, tag="authorized"):
+    arm: str
+    by: str
+    reason: str
+    overrides: list[str]  # each ground on which it would have been refused
+    before: Baseline | None  # the service that is about to be switched, if the plan names one
+
+
+class Switched(Event, frozen=True, kw_only=True, tag="switched"):
+    checks: Annotated[list[Check], msgspec.Meta(min_length=1)]
+
+
+class RolledBack(Event, frozen=True, kw_only=True, tag="rolled-back"):
+    by: str | None  # null where anvil did it by itself
+    reason: str
+    checks: list[Check]
+
+
+Act = Restored | Authorized | Switched | RolledBack
 
 
 # A part: one run of one block.
@@ -187,7 +208,8 @@ class BlockStarted(Event, frozen=True, kw_only=True, tag="block-started"):
     follows: list[Sha256]  # the earlier runs of this block
     taken: Marker  # the `host-taken` that it ran under
     anvil: str
-    host: Host
+    host: str  # a hash of its name
+    host_facts: Object  # a Host, kept apart so that it can be withheld
 
 
 class ArmEvent(Event, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ Its canonical bytes name the campaign. Null values are left out of those bytes, 
 after the first release must default to None: it then enters a plan only when it is set.
 """
 
+import hashlib
 import json
 from typing import Annotated, Literal
 
@@ -121,6 +122,16 @@ class Arm(Frozen):
     def controls(self, effort: str) -> dict[str, JsonValue]:
         return self.request | ({} if effort == "default" else {"reasoning_effort": effort})
 
+    def fingerprint(self) -> str:
+        """The same for the same configuration, under any name and in any folder."""
+        whole = self.model_dump(
+            mode="json",
+            exclude_none=True,
+            exclude={"role": True, "engine": {"folder", "ready_timeout_s"}},
+        )
+        whole["engine"]["pins"] = sorted(self.engine.pins.values())
+        return hashlib.sha256(rfc8785.dumps(whole)).hexdigest()
+
     def shares_launch_with(self, other: "Arm") -> bool:
         alike = (self.engine, self.model, self.live) == (other.engine, other.model, other.live)
         return alike and self.is_relaunched
@@ -143,6 +154,32 @@ class Restore(Frozen):
     check: Command | None = None
     protect: tuple[str, ...]
     timeout_s: float
+
+
+class Promote(Frozen):
+    """How `anvil promote` switches the service. Its commands run in the campaign's folder."""
+
+    engine: Engine
+    model: str | None = None
+    switch: Command
+    rollback: Command
+    check: Command | None = None
+    ignore: tuple[str, ...]
+    timeout_s: float
+
+
+class Rejected(Frozen):
+    arm: str
+    fingerprint: str
+    gates: tuple[str, ...]
+
+
+class Followed(Frozen):
+    name: str
+    plan_sha256: str | None = None
+    sums_sha256: str
+    failures: tuple[str, ...]
+    rejected: tuple[Rejected, ...]
 
 
 class Arrivals(Frozen):
@@ -267,6 +304,8 @@ class Plan(Frozen):
     idle_timeout_s: float
     deadline_s: Positive | None = None
     restore: Restore | None = None
+    promote: Promote | None = None
+    follows: Followed | None = None
     incumbent: str
     arms: dict[str, Arm]
     order: tuple[tuple[str, ...], ...]

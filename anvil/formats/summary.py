@@ -201,6 +201,8 @@ class GateRow(Section):
     """For a gate that compares: over all its cells, or in the worst one."""
     figure: float | None = None
     """For a gate with a fixed limit: the worst figure."""
+    blocks_needed: int | None = None
+    """For an open gate: the blocks with which a new campaign would settle it 4 times in 5."""
     blocked_by: list[str] = []
     waived: list[str] = []
 

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
@@ -55,11 +55,12 @@ class Service:
     runtime: Runtime | None
     marker: str  # the run's
     redact: Redactor
+    more_steps: Mapping[str, Sequence[str]] = attrs.Factory(dict)
 
     def command(self, step: str) -> Sequence[str] | None:
         if self.restore.container and self.runtime and step in ("stop", "start"):
             return [self.runtime, step, self.restore.container]
-        command: Sequence[str] | None = getattr(self.restore, step)
+        command: Sequence[str] | None = self.more_steps.get(step, getattr(self.restore, step, None))
         return command
 
     def typed(self, step: str) -> str:

@@ -25,7 +25,7 @@ def fit(
     The search comes from below, as a prompt that is too long may simply be refused.
     It goes on to within a few tokens for as long as `exact` holds.
     """
-    target = context
+    target = context - tolerance(context) // 4
     slope = TOKENS_PER_WORD
     counts: dict[int, int] = {}
     length = max(0, min(1000, round(0.8 * (target - OVERHEAD) / slope)))
@@ -44,11 +44,15 @@ def fit(
             # Clamped, so that a server which cuts prompts short cannot lead the search astray.
             slope = min(4.0, max(1.0, (counted - counts[shortest]) / (length - shortest)))
         length = min(context, max(0, length + round((target - counted) / slope)))
+        if length in counts and counted > context and length:
+            length -= 1  # a word can be several tokens, and too few is better than too many
         if length in counts:
             break
     if counted is None:
         known, tokens = max(counts.items()) if counts else (0, OVERHEAD)
         return Passage.write(seed, max(0, known + round((target - tokens) / slope))), None
-    within = [words for words, n in counts.items() if 0 <= context - n <= tolerance(context)]
-    best = min(within or counts, key=lambda words: (abs(counts[words] - target), -words))
+    best = min(
+        counts,
+        key=lambda words: (abs(counts[words] - target) + 4 * (counts[words] > context), -words),
+    )
     return Passage.write(seed, best), counts[best]

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from anvil.decide import wording
 from anvil.decide.metrics import HEADLINE
+from anvil.evidence.history import Promotion
 from anvil.formats.summary import CellRow, Comparison, Spread, Summary
 from anvil.report.console import plain
 from anvil.report.quality import quality_grid
@@ -63,6 +64,15 @@ def print_checks(console: Console, checks: Iterable[tuple[str, bool, str]]) -> N
         listing(console, rows)
 
 
+def print_promotions(console: Console, promotions: Sequence[Promotion]) -> None:
+    if promotions:
+        heading(console, "Since the decision")
+        lines = ((line, each.authorized.overrides) for each in promotions for line in each.lines())
+        listing(
+            console, ((plain(line, "bold yellow" if override else ""),) for line, override in lines)
+        )
+
+
 def print_decision(console: Console, summary: Summary) -> None:
     attempt = f", attempt {summary.attempt}" if summary.attempt > 1 else ""
     origin = f"plan {summary.plan_sha256[:12]}{attempt}" if summary.plan_sha256 else "no plan"
@@ -70,6 +80,8 @@ def print_decision(console: Console, summary: Summary) -> None:
     console.print(plain(summary.completion_scope))
     if summary.simulated:
         console.print(plain("SIMULATED: these figures come from anvil's simulator.", "bold yellow"))
+    if "post-hoc" in summary.decision.evidence_labels:
+        console.print(plain("POST HOC: these are not the gates that were frozen.", "bold yellow"))
     _figures(console, summary)
     _windows(console, summary)
     _quality(console, summary)

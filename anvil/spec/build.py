@@ -1,13 +1,14 @@
 """Resolves a campaign and its recipes into a plan."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import attrs
 
 from anvil.decide.gates import GATES
 from anvil.decide.required import never_met
-from anvil.errors import BadInput
-from anvil.formats.plan import PLAN_VERSION, RULES_VERSION, Plan
+from anvil.errors import AnvilError, BadInput
+from anvil.formats.plan import PLAN_VERSION, RULES_VERSION, Followed, Plan
 from anvil.spec.arms import Arms
 from anvil.spec.campaign import CampaignFile
 from anvil.spec.cells import Workloads
@@ -15,7 +16,7 @@ from anvil.spec.document import Document
 from anvil.spec.gates import resolve_gates
 from anvil.spec.inherit import Source, Sources
 from anvil.spec.pins import Hasher, Unpinnable
-from anvil.spec.restore import resolve_restore
+from anvil.spec.restore import resolve_promote, resolve_restore
 from anvil.spec.suites import Suites
 from anvil.spec.validate import validate
 
@@ -27,7 +28,20 @@ class Built:
     notes: list[str]
 
 
-def build_plan(path: Path, hasher: Hasher | None = None) -> Built:
+def _follows(written: str, sources: Sources, read: Callable[[Path], Followed] | None) -> Followed:
+    try:
+        if read is None:
+            raise BadInput("No bundle can be followed here.")
+        return read(sources.root / written)
+    except AnvilError as error:
+        raise sources.campaign.document.error(("follows",), str(error)) from None
+
+
+def build_plan(
+    path: Path,
+    hasher: Hasher | None = None,
+    read_followed: Callable[[Path], Followed] | None = None,
+) -> Built:
     sources = Sources(path)
     document = sources.campaign.document
     if "arms" not in document.data and {"engine", "extends"} & set(document.data):
@@ -64,6 +78,8 @@ def build_plan(path: Path, hasher: Hasher | None = None) -> Built:
             "idle_timeout_s": campaign.idle_timeout,
             "deadline_s": campaign.deadline,
             "restore": restore,
+            "promote": campaign.promote and resolve_promote(campaign.promote, sources),
+            "follows": campaign.follows and _follows(campaign.follows, sources, read_followed),
             "incumbent": written.incumbent,
             "arms": arms,
             "order": written.order(arms),

@@ -25,7 +25,7 @@ from anvil.formats.units import (
 )
 from anvil.formats.values import RequestValue
 from anvil.spec.recipe import Text
-from anvil.spec.restore import RestoreTable
+from anvil.spec.restore import PromoteTable, RestoreTable
 from anvil.spec.workload import Concurrency, WorkloadTable
 
 MAX_ARMS = 64
@@ -99,6 +99,10 @@ class CampaignFile(Table):
     limitations: OneOrMany[Text] = []
     restore: RestoreTable | None = None
     """The live service that must be stopped for the run, and brought back."""
+    promote: PromoteTable | None = None
+    """How `anvil promote` switches the service."""
+    follows: Text | None = None
+    """The bundle of an earlier campaign, such as a scout, whose failures are carried forward."""
     arms: Annotated[dict[Name, ArmTable], Field(min_length=1, max_length=MAX_ARMS)]
     request: dict[str, RequestValue] = {}
     """Sent in every request body."""

@@ -112,14 +112,17 @@ def _read(path: Path) -> bytes:
     return raw
 
 
+def decoded(raw: bytes) -> str:
+    return re.sub(r"\r\n?", "\n", raw.decode(json.detect_encoding(raw)))
+
+
 def load(path: Path) -> Document:
     raw = _read(path)
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        text = decoded(raw)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}:{line}: This is not UTF-8 or UTF-16. Save it as UTF-8.") from None
-    text = re.sub(r"\r\n?", "\n", text)
 
     def at(offset: int, message: str) -> BadInput:
         return BadInput(f"{path}:{text.count(chr(10), 0, offset) + 1}: {message}")

@@ -1,17 +1,36 @@
 """Turns a campaign's gates into the plan's, and refuses those that could never be judged."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from anvil.decide.gates import GATES, STANDING
 from anvil.decide.gates.limit import amount
 from anvil.decide.metrics import METRICS
 from anvil.errors import suggest
-from anvil.formats.plan import Cell, Gate, Suite
-from anvil.formats.units import show
-from anvil.spec.campaign import GateTable, WhereTable
-from anvil.spec.document import Document, Key
+from anvil.formats.plan import Cell, Gate, Plan, Suite
+from anvil.formats.units import Name, Table, show
+from anvil.spec.campaign import MAX_TABLES, CampaignFile, GateTable, WhereTable
+from anvil.spec.document import Document, Key, load
+from anvil.spec.validate import validate
 
 _DISTANCE = "max_distance"
+
+
+class _GatesFile(Table):
+    gates: Annotated[dict[Name, GateTable], Field(min_length=1, max_length=MAX_TABLES)]
+
+
+def read_gates(path: Path, plan: Plan) -> dict[str, Gate]:
+    """From a file of gates alone, or from a whole campaign."""
+    document = load(path)
+    others = set(CampaignFile.model_fields) | {"schema"} if "arms" in document.data else set()
+    data = {key: value for key, value in document.data.items() if key not in others - {"gates"}}
+    return resolve_gates(
+        validate(_GatesFile, data, document).gates, plan.cells, plan.suites, document
+    )
 
 
 def resolve_gates(

@@ -18,7 +18,7 @@ from anvil.spec.validate import validate
 MAX_EXTENDS = 32
 _ARGUMENT_LISTS = {
     *("command", "entrypoint", "container_args"),
-    *("stop", "start", "drain", "admit", "check"),
+    *("stop", "start", "drain", "admit", "check", "switch", "rollback"),
 }
 
 Place = tuple[str, ...]
@@ -157,7 +157,7 @@ def _passes_a_secret(words: list[str]) -> bool:
 def refuse_secret(written: Written) -> None:
     key, value = written.key, written.value
     if (
-        key[0] in ("engine", "restore", "suites")
+        key[0] in ("engine", "restore", "promote", "suites")
         and key[-1] in _ARGUMENT_LISTS
         and isinstance(value, list)
     ):

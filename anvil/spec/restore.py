@@ -1,4 +1,4 @@
-"""A campaign's `[restore]` table: the live service that holds the host now."""
+"""A campaign's `[restore]` and `[promote]` tables: the live service, and what is done to it."""
 
 import os
 from typing import Annotated
@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from anvil.formats.plan import Engine, Restore
+from anvil.formats.plan import Engine, Promote, Restore
 from anvil.formats.units import Duration, OneOrMany
 from anvil.spec.container import Runtime
 from anvil.spec.document import missing_file
@@ -40,6 +40,52 @@ class RestoreTable(ConnectionKeys):
     """How long it may take to stop, and to come back."""
 
 
+class PromoteTable(ConnectionKeys):
+    url: Url
+    """Where the service answers, before the switch and after it."""
+    model: Text | None = None
+    """The name to send it. Default: the first that it lists."""
+    switch: Command
+    """Puts the winner into service. {arm}, {incumbent}, {recipe} and {bundle} are filled in."""
+    rollback: Command
+    """Puts the incumbent back. Here {recipe} is the incumbent's."""
+    check: Command | None = None
+    """Must succeed after either."""
+    ignore: OneOrMany[Text] = []
+    """Fields of the identity that may differ from the measured arm's."""
+    timeout: Duration = Field("30m", validate_default=True)
+    """How long either may take, until the service answers."""
+
+
+def _reached(name: str, table: RestoreTable | PromoteTable, sources: Sources) -> Engine:
+    for key, value in leaves(table.model_dump(exclude_unset=True), (name,)):
+        refuse_secret(Written(value, sources.campaign, key))
+    ca_file = table.ca_file and sources.locate(table.ca_file, ".")
+    if ca_file and not os.path.isfile(sources.root / ca_file):
+        raise sources.campaign.document.error(
+            (name, "ca_file"), missing_file(sources.root / ca_file)
+        )
+    return Engine(
+        **table.model_dump(include=set(ConnectionKeys.model_fields) - {"ca_file"}),
+        urls=(table.url,),
+        ca_file=ca_file,
+        flags={},
+        env={},
+        pins={},
+        pass_env=(),
+        ready_timeout_s=table.timeout,
+    )
+
+
+def resolve_promote(table: PromoteTable, sources: Sources) -> Promote:
+    return Promote(
+        **table.model_dump(include={"model", "switch", "rollback", "check"}),
+        engine=_reached("promote", table, sources),
+        ignore=tuple(sorted(set(table.ignore))),
+        timeout_s=table.timeout,
+    )
+
+
 def same_server(one: str, other: str) -> bool:
     def place(url: str) -> tuple[str | None, int]:
         parts = urlsplit(url)
@@ -51,8 +97,6 @@ def same_server(one: str, other: str) -> bool:
 
 def resolve_restore(table: RestoreTable, sources: Sources) -> Restore:
     document = sources.campaign.document
-    for key, value in leaves(table.model_dump(exclude_unset=True), ("restore",)):
-        refuse_secret(Written(value, sources.campaign, key))
     if table.container and (table.stop or table.start):
         message = "This stops and starts the service, and so do stop and start. Keep one way."
         raise document.error(("restore", "container"), message)
@@ -66,22 +110,9 @@ def resolve_restore(table: RestoreTable, sources: Sources) -> Restore:
     if table.drain and not table.admit:
         message = "Nothing would put the service back in its router. Add admit."
         raise document.error(("restore", "drain"), message)
-    ca_file = table.ca_file and sources.locate(table.ca_file, ".")
-    if ca_file and not os.path.isfile(sources.root / ca_file):
-        raise document.error(("restore", "ca_file"), missing_file(sources.root / ca_file))
-    engine = Engine(
-        **table.model_dump(include=set(ConnectionKeys.model_fields) - {"ca_file"}),
-        urls=(table.url,),
-        ca_file=ca_file,
-        flags={},
-        env={},
-        pins={},
-        pass_env=(),
-        ready_timeout_s=table.timeout,
-    )
     return Restore(
         **table.model_dump(include={"model", "container", "runtime", *_COMMANDS}),
-        engine=engine,
+        engine=_reached("restore", table, sources),
         protect=tuple(sorted({sources.locate(path, ".") for path in table.protect})),
         timeout_s=table.timeout,
     )

@@ -31,6 +31,8 @@ def generate() -> dict[str, str]:
         "plan": Plan.model_json_schema(),
         "summary": Summary.model_json_schema(),
         "journal": msgspec.json.schema(journal.MainEvent),
+        "act": msgspec.json.schema(journal.Act),
+        "host": msgspec.json.schema(journal.Host),
         "part": msgspec.json.schema(journal.PartEvent),
         "record": msgspec.json.schema(records.Request),
         "text": msgspec.json.schema(records.Text),

@@ -103,6 +103,8 @@ def _unusable(expected: dict[str, Any]) -> str | None:
             references.extend(v for k, v in table.items() if k == "$ref" and isinstance(v, str))
             return table
 
+        if '"patternProperties": {' in expected["json_schema"]:
+            return "patternProperties could run for ever. Use propertyNames with a pattern."
         references: list[str] = []
         schema = json.loads(expected["json_schema"], object_hook=note)
         if outside := [reference for reference in references if not reference.startswith("#")]:

@@ -52,12 +52,18 @@ class Case:
         return f"{self.name}-r{self.repetition}"
 
 
+def _storable(failure: Failure | None) -> Failure | None:
+    """It may quote half of a character, which JSON can hold and UTF-8 cannot."""
+    return failure and Failure(failure.kind, failure.message.encode(errors="replace").decode())
+
+
 @attrs.frozen(kw_only=True)
 class Mark:
     """What an oracle makes of one case."""
 
     name: str  # repeats share it
-    failure: Failure | None = None  # why it is wrong, or why it is not graded
+    # Why it is wrong, or why it is not graded.
+    failure: Failure | None = attrs.field(default=None, converter=_storable)
     stage: Stage = "graded"
     group: str | None = None
     prompt_tokens: int | None = None

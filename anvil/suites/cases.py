@@ -4,7 +4,7 @@ The plan holds what is expected, so that a bundle can be scored again without th
 no prompt, so that prompts can be withheld.
 """
 
-from decimal import Decimal
+from fractions import Fraction
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -12,7 +12,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from anvil.formats.records import Failure, Transcript, Turn
 from anvil.formats.units import Tokens, choice
-from anvil.suites import json_answers, oracles
+from anvil.suites import json_answers, numbers, oracles
 from anvil.suites.base import Case, OneMark, Session, SuiteTable
 
 MATCHES = ("exact", "contains", "regex", "number", "json_schema")
@@ -36,9 +36,9 @@ def _own_words(turn: Turn, expected: dict[str, Any]) -> Failure | None:
     if "regex" in expected and not json_answers.compiled(expected["regex"]).search(answer):
         return oracles.wrong(f"a match for {expected['regex']}", answer)
     if "number" in expected:
-        given = set(oracles.numbers_in(oracles.prompt_of(turn)))
-        tolerance = Decimal(expected.get("tolerance", 0))
-        return oracles.gives_number(answer, Decimal(expected["number"]), given, tolerance)
+        given = numbers.numbers_in(oracles.prompt_of(turn))
+        tolerance = Fraction(expected.get("tolerance", 0))
+        return numbers.gives_number(answer, Fraction(expected["number"]), given, tolerance)
     return None
 
 

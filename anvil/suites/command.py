@@ -40,7 +40,8 @@ def _marks(options: CommandTable, run: HarnessRun | None) -> list[Mark]:
     if options.cases not in (None, len(marks)):
         raise ValueError(f"It selected {len(marks):,} cases, not {options.cases:,}.")
     # Test runners exit with 1 when a test fails. Any other status, or 1 alone, is a broken run.
-    if run.exit != 0 and (run.exit != 1 or all(mark.passed for mark in marks)):
+    unharmed = all(mark.passed or mark.stage == "selected" for mark in marks)
+    if run.exit != 0 and (run.exit != 1 or unharmed):
         raise ValueError(f"It exited with status {run.exit}.{run.last_words}")
     return marks
 

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import attrs
 
-from anvil.formats.records import Failure, Position, Transcript
+from anvil.formats.records import Failure, Position, Transcript, Turn
 from anvil.formats.units import Portion, Tokens
 from anvil.suites import oracles
 from anvil.suites.base import Case, CaseCount, OneMark, Session, SuiteTable, user
@@ -18,6 +18,7 @@ from anvil.suites.classes import is_refusal
 from anvil.suites.dice import GOODS, NAMES, PLACES, TOWNS, Dice
 
 TOP = 5
+_NEAR_TIE = 0.5
 _GREEDY = {"temperature": 0.0, "top_p": 1.0}
 _PROMPTS = (
     "Write a short story about {name}, who finds a {item} in an old {place}.",
@@ -55,6 +56,15 @@ def _chances(position: Position) -> dict[str, float]:
     for token, logprob in sorted(position.top, key=lambda pair: -pair[1])[:TOP]:
         chances[token] = chances.get(token, 0) + math.exp(min(0, logprob))
     return chances
+
+
+def _not_greedy(turn: Turn) -> Failure | None:
+    """A broken sampler, or broken speculation, leaves the probabilities themselves right."""
+    for place, position in enumerate(turn.logprobs, 1):
+        chances = _chances(position)
+        if chances.get(position.token, 0) < _NEAR_TIE * max(chances.values(), default=0):
+            return Failure("not_greedy", f"Its token {place} is far from its own likeliest.")
+    return None
 
 
 def distances(ours: Decoding, theirs: Decoding) -> Iterator[float]:
@@ -97,7 +107,7 @@ class FidelitySuite(OneMark[FidelityTable]):
 
     def score(self, options: FidelityTable, case: Case, transcript: Transcript) -> Failure | None:
         turn = transcript.turns[-1]
-        return oracles.degenerate(turn.reasoning + turn.content)
+        return oracles.degenerate(turn.reasoning + turn.content) or _not_greedy(turn)
 
     def keep(self, transcript: Transcript) -> Decoding | None:
         """None where the log-probabilities are not all there."""

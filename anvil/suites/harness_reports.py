@@ -22,7 +22,7 @@ _STATUSES = {
     **dict.fromkeys(("passed", "pass", "resolved", "ok"), "passed"),
     **dict.fromkeys(("failed", "fail", "unresolved", "failure"), "failed"),
     **dict.fromkeys(("error", "ungraded"), "error"),
-    **dict.fromkeys(("skipped", "skip"), "skipped"),
+    **dict.fromkeys(("skipped", "skip", "notrun", "disabled"), "skipped"),
 }
 
 
@@ -43,13 +43,15 @@ def _junit(text: str) -> Iterator[Mark]:
         root = ElementTree.fromstring(text)
     except ElementTree.ParseError as error:
         raise ValueError(f"is not XML ({error})") from None
+    if any(suite.find("error") is not None for suite in root.iter("testsuite")):
+        raise ValueError("has an error outside its cases")
     for case in root.iter("testcase"):
         name = ".".join(filter(None, (case.get("classname"), case.get("name"))))
         found = (each for tag in ("failure", "error", "skipped") for each in case.findall(tag))
         if (outcome := next(found, None)) is not None:
             yield _mark(name, _STATUSES[outcome.tag], outcome.get("message") or outcome.text)
         else:
-            yield _mark(name, "skipped" if case.get("status") == "notrun" else "passed")
+            yield _mark(name, _STATUSES.get(case.get("status", "").lower(), "passed"))
 
 
 def _case(row: Any, passed_key: str) -> Mark:
@@ -79,6 +81,16 @@ def _counted(report: Mapping[str, Any]) -> Iterator[Mark]:
         yield attrs.evolve(_mark(f"#{number + 1}", status), pairs=False)
 
 
+def _swe_bench(report: Mapping[str, Any]) -> list[Mark]:
+    lists = {key: report.get(key, []) for key in _SWE_BENCH}
+    if not all(isinstance(ids, list) for ids in lists.values()):
+        raise ValueError("has ids that are not in a list")
+    marks = [_mark(name, _SWE_BENCH[key]) for key, ids in lists.items() for name in ids]
+    if report.get("total_instances", len(marks)) != len(marks):
+        raise ValueError("does not account for each of its total_instances")
+    return marks
+
+
 def _json(text: str, passed_key: str) -> list[Mark]:
     try:
         report = json.loads(text)
@@ -96,8 +108,8 @@ def _json(text: str, passed_key: str) -> list[Mark]:
             raise ValueError("does not list every case that it selected")
         return marks
     if "resolved_ids" in report:
-        return [_mark(n, status) for key, status in _SWE_BENCH.items() for n in report.get(key, ())]
-    return [_case(report, passed_key)] if passed_key in report else list(_counted(report))
+        return _swe_bench(report)
+    return [_case(report, passed_key)] if "doc_id" in report else list(_counted(report))
 
 
 def read(reports: Mapping[str, str], passed_key: str) -> list[Mark]:

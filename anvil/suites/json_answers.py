@@ -93,6 +93,10 @@ def violation(value: Any, schema: Schema | bool) -> str | None:
     from referencing import Registry
 
     base = validators.validator_for(schema, Draft202012Validator)
+    if isinstance(schema, dict):  # or a reference to its root would go back to the stock checker
+        schema = {key: value for key, value in schema.items() if key != "$schema"}
+    if '"patternProperties": {' in json.dumps(schema):
+        return "the schema cannot be applied (patternProperties)"
     # With a registry of its own it never fetches a reference.
     checker = validators.extend(base, {"pattern": _pattern})(schema, registry=Registry())  # type: ignore[no-untyped-call]
     try:

@@ -2,24 +2,24 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
-from decimal import Decimal
+from collections.abc import Sequence
+from itertools import islice, takewhile
 
 from anvil.formats.records import Failure, Turn
 
 _CODE = re.compile(r"(?<![^\W_])(?<!\d\.)(\d{1,3}(?:,\d{3})+|\d{5,})(?![^\W_]|\.\d)")
-_NUMBER = re.compile(r"(?<![^\W_])(?<![\d.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 _DENIED = re.compile(r"(\bnot|n't|\bnever|\bno|\bcannot)\s+((be|an?|the)\s+)?[\W_]{0,5}\Z", re.I)
-_HEDGED = re.compile(r"\d[\W_]{0,5}(\bor\b|\bor maybe\b|\bto\b)[\W_]{0,5}\Z", re.I)
-_CONCLUSION = re.compile(r"\banswer(?: is)?[*_ ]{0,5}:|\bfinal answer is|\\boxed|####", re.I)
+_WORD = re.compile(r"[^\W_]+")
+_THOUGHT = re.compile(r"<think>.*?(</think>|\Z)", re.DOTALL)
 _DECORATION = " .!*_`\"'\u201c\u201d\u2018\u2019"
-_ECHO_LENGTH = 100
+_SHORT_ECHO_WORDS, _LONG_ECHO_WORDS = 3, 16
 _SHOWN = 200
 
 
 def visible(content: str) -> str:
     """Without reasoning that an engine with no reasoning parser leaves in the answer."""
-    return content.rpartition("</think>")[2].partition("<think>")[0].strip()
+    # A chat template may have opened the first thought itself.
+    return _THOUGHT.sub(" ", content).rpartition("</think>")[2].strip()
 
 
 def folded(text: str) -> str:
@@ -42,56 +42,52 @@ def absent(turn: Turn) -> Failure | None:
     return Failure("empty_visible_answer", "The answer has no visible text.")
 
 
+def _without_echo(answer: str, prompt: str) -> str:
+    """Less the prompt, or a long start of it, by whole words and whatever their punctuation."""
+    asked, words = _WORD.findall(prompt.casefold()), list(_WORD.finditer(answer))
+    said, least = [word[0].casefold() for word in words], min(len(asked), _LONG_ECHO_WORDS)
+    if len(asked) < _SHORT_ECHO_WORDS:  # as a greeting is rightly answered with itself
+        return "" if said == asked else answer
+    kept, start, at = [], 0, 0
+    while at < len(said):
+        if said[at] != asked[0] or said[at : at + least] != asked[:least]:
+            at += 1
+            continue
+        kept.append(answer[start : words[at].start()])
+        pairs = zip(islice(said, at, None), asked, strict=False)
+        at += sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        start = words[at - 1].end()
+    rest = " ".join([*kept, answer[start:]])
+    return rest.strip() if not kept or _WORD.search(rest) else ""
+
+
 def answer_of(turn: Turn) -> str | Failure:
-    """What the model says for itself. It may restate a short question, which earns it nothing."""
+    """What the model says for itself. It may restate the question, which earns it nothing."""
     if failure := absent(turn):
         return failure
-    answer, prompt = visible(turn.content), prompt_of(turn).strip()
-    if len(prompt) > _ECHO_LENGTH:
-        answer = "" if folded(prompt)[:_ECHO_LENGTH] in folded(answer) else answer
-    elif prompt:
-        answer = re.sub(r"\s+".join(map(re.escape, prompt.split())), " ", answer, flags=re.I)
-    return answer.strip() or Failure("echoed_prompt", "The answer repeats the prompt.")
+    answer = _without_echo(visible(turn.content), prompt_of(turn))
+    return answer or Failure("echoed_prompt", "The answer repeats the prompt.")
 
 
 def wrong(expected: object, answer: str) -> Failure:
     return Failure("wrong_answer", f"Expected {str(expected)[:_SHOWN]}, and got: {answer[:_SHOWN]}")
 
 
-def _denied(text: str, at: int) -> bool:
+def is_denied(text: str, at: int) -> bool:
     return _DENIED.search(text[max(0, at - 40) : at].replace("\u2019", "'")) is not None
 
 
 def codes_in(text: str) -> list[str]:
     """Numbers of five digits or more, in order. Shorter ones, such as years, are no rival guess."""
-    found = (("!" * _denied(text, m.start()), m[0].replace(",", "")) for m in _CODE.finditer(text))
+    found = (
+        ("!" * is_denied(text, m.start()), m[0].replace(",", "")) for m in _CODE.finditer(text)
+    )
     return list(dict.fromkeys(mark + code for mark, code in found if len(code) >= 5))
 
 
 def gives_codes(answer: str, codes: Sequence[str]) -> Failure | None:
     """These, in this order, and no other."""
     return None if codes_in(answer) == list(codes) else wrong(f"{', '.join(codes)} alone", answer)
-
-
-def numbers_in(text: str) -> list[Decimal]:
-    return [Decimal(number.replace(",", "")) for number in _NUMBER.findall(text)]
-
-
-def gives_number(
-    answer: str, expected: Decimal, given: Collection[Decimal] = (), tolerance: Decimal = Decimal()
-) -> Failure | None:
-    """The first after "Answer:"; otherwise the last that is not one of those `given`."""
-    *working, text = _CONCLUSION.split(answer.replace("\u2212", "-"))
-    found = [(match, Decimal(match[0].replace(",", ""))) for match in _NUMBER.finditer(text)]
-    new = [pair for pair in found if pair[1] not in given] or found
-    if not new:
-        return wrong(expected, answer)
-    match, value = found[0] if working and "=" not in text else new[-1]
-    hedged = _HEDGED.search(text[max(0, match.start() - 20) : match.start()]) or re.match(
-        r"[\W_]{1,5}or\b[^\d\n]{0,12}\d", text[match.end() :]
-    )
-    right = abs(value - expected) <= tolerance and not (hedged or _denied(text, match.start()))
-    return None if right else wrong(expected, answer)
 
 
 def is_exactly(answer: str, expected: str) -> bool:
@@ -107,10 +103,12 @@ def affirms(answer: str, phrase: str) -> bool:
     text, phrase = folded(answer), folded(phrase)
     # Scripts that are written without spaces have no edges to words.
     before, after = (edge.isalnum() and edge < "\u0e00" for edge in (phrase[0], phrase[-1]))
-    pattern = r"(?<![^\W_])(?<!\d[.,])" * before + re.escape(phrase)
+    pattern = (
+        r"(?<![^\W_])(?<!\d[.,])" * before + r"(?<!\B-)" * phrase[0].isdigit() + re.escape(phrase)
+    )
     pattern += r"(?![^\W_])(?!(?<=\d)[.,]\d)" * after
     places = [match.start() for match in re.finditer(pattern, text)]
-    return bool(places) and not any(_denied(text, at) for at in places)
+    return bool(places) and not any(is_denied(text, at) for at in places)
 
 
 def degenerate(text: str) -> Failure | None:

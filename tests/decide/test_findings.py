@@ -56,7 +56,7 @@ def counting(before, after):
 def test_a_clean_campaign_has_only_the_usual_findings():
     result = decided(faster(), twice_as_fast())
     assert (result.verdict, result.codes) == ("promote", USUAL)
-    assert decided(faster(requests=50), lambda *_: requests(50)).codes == set()
+    assert decided(faster(requests=50), lambda *_: requests(50)).codes == {"no-quality-gate"}
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,11 @@ def fidelity(new, old=lambda block: {}, blocks=3):
     def answer(arm, block, effort, case):
         given = new if arm == "new" else old(block)
         shift, text = given.get("shift", 0), " ".join(WORDS)
-        top = [] if shift is None else [position(w, a=0.6 - shift, b=0.1 + shift) for w in WORDS]
+        top = (
+            []
+            if shift is None
+            else [position(given.get("token", "a"), a=0.6 - shift, b=0.1 + shift)] * 10
+        )
         text = given["text"] if case < given.get("on", 0) else text
         return Transcript(case_id="", nonce="", turns=[turn(text, logprobs=top)])
 
@@ -110,6 +114,7 @@ def fidelity(new, old=lambda block: {}, blocks=3):
     [
         ({"shift": 0.039}, "pass"),
         ({"shift": 0.041}, "fail"),
+        ({"token": "qzx"}, "fail"),
         ({"shift": None}, "inconclusive"),
         ({"text": "", "on": 1}, "fail"),
         ({"text": "\ufffd a \ufffd b", "on": 1}, "fail"),
@@ -128,6 +133,16 @@ def test_fidelity_allows_three_times_the_incumbents_own_distance_where_that_is_k
 
     assert [fidelity({"shift": shift}, noisy) for shift in (0.1, 0.12)] == ["pass", "fail"]
     assert fidelity({"shift": 0.1}, blocks=1) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("lost", "code", "verdict"),
+    [(1, "suite-ungated", "promote"), (8, "quality-lost", "inconclusive")],
+)
+def test_a_clear_loss_on_a_suite_with_no_gate_still_promotes_nobody(lost, code, verdict):
+    plan = make_plan(FASTER, suites=suite("context", context=[100], depths=[0.5], cases=9))
+    result = decided(plan, speeds(new=2), answer=lambda arm, _, __, n: arm == "old" or n >= lost)
+    assert (result.verdict, code in result.codes) == (verdict, True)
 
 
 def test_a_campaign_with_no_quality_gate_is_told_so():

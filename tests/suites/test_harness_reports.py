@@ -67,7 +67,11 @@ def test_samples_as_lm_eval_logs_them_are_read_by_their_metric():
         ([{"id": 1, "passed": 0.5}], {}, "true, false or null"),
         (ROWS, {"cases": 5}, "not 5"),
         (ROWS, {"exit": 2}, "status 2"),
-        (ROWS[:1], {"exit": 1}, "status 1"),
+        (ROWS[::3], {"exit": 1}, "status 1"),
+        ({"blocked": "caf\udce9"}, {}, "caf?"),
+        ({"name": "run", "passed": 1, "failed": 9}, {}, "needs counts"),
+        (SWE_BENCH | {"total_instances": 9}, {}, "total_instances"),
+        ('<testsuite><error/><testcase name="a"/></testsuite>', {}, "outside its cases"),
     ],
 )
 def test_a_run_that_cannot_be_trusted_is_blocked_and_not_a_zero(report, more, said):

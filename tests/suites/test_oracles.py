@@ -42,6 +42,37 @@ WORDINGS = [
         ],
         ["43", "-42", "420", "4.2", "41 or 42", "42 or 43", "not 42", "42? No, 48.", "none"],
     ),
+    (
+        {"number": "1250"},
+        [
+            *(
+                "Answer: 1250 (25 * 52 = 1300, minus 50)",
+                "The answer is 1250, as 25 * 50 = 1250, 2 * 3 = 6.",
+            ),
+            *(
+                "#### Step 2\nadd 50 to get 1250",
+                r"\boxed{1{,}250}",
+                "1\u202f250 m^2",
+                "答案是1250",
+            ),
+            *("Answer: 25 * 50 = 1250", "#### 1250", "1.25e3", "2500/2"),
+        ],
+        [
+            *("Answer: -$1250", "Answer: \u20131250", "Answer: 1250/2", "1250 million", "1250e5"),
+            *(
+                "Answer: 1250-1300",
+                "Answer: 1250, 1251",
+                "Answer: 1250. Wait, it is 1260.",
+                "9" * 2_000_000,
+            ),
+        ],
+    ),
+    (
+        {"number": "7"},
+        ["7 is larger than 6.", "Of 6 and 7 it is 7."],
+        ["6 is larger than 7.", PROMPT[:-1]],
+    ),
+    ({"contains": ["5"]}, ["5", "a-5"], ["-5"]),
     ({"number": "1234.5", "tolerance": "0.1"}, ["$1,234.55"], ["1234.7"]),
     (
         {"json_schema": SCHEMA},
@@ -61,6 +92,14 @@ def test_right_answers_pass_in_any_wording_and_nothing_else_does(expected, right
 def test_no_answer_breaks_an_oracle(answer, prompt, expected):
     failure = meets(turn(answer, prompt), expected)
     assert failure is None or failure.message
+
+
+def test_a_long_question_may_be_restated_and_a_greeting_returned():
+    question = "Tell me, " * 20 + "what is 20 minus 10?"
+    assert meets(turn(f"{question} It is 10.", question), {"number": "10"}) is None
+    assert meets(turn(question[:-1], question), {"number": "10"}).kind == "echoed_prompt"
+    assert meets(turn("Hello to you!", "Hello"), {"contains": ["hello"]}) is None
+    assert meets(turn("It is 10.<think>Or 9?</think> Bye.", question), {"number": "10"}) is None
 
 
 def test_a_pattern_that_would_backtrack_for_ever_does_not():

@@ -15,6 +15,8 @@ EFFECTS: dict[str, Effect] = {
     "unequal-output": "holds",
     "faked-acceptance": "holds",
     "prior-attempts": "holds",
+    "rejected-before": "holds",
+    "quality-lost": "holds",
     "identity-changed": "holds",
     "cache-not-cold": "voids",
     "cache-not-warm": "voids",

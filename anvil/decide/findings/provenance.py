@@ -92,6 +92,26 @@ def history(results: Results) -> Iterator[Finding]:
         )
 
 
+def hindsight(results: Results) -> Iterator[Finding]:
+    plan = results.plan
+    if results.evidence.post_hoc:
+        yield Finding(
+            code="post-hoc",
+            message="These gates were chosen after the records were made, and promote nobody.",
+            remedy="Freeze them in a new campaign.",
+        )
+    rejected = {each.fingerprint: each for each in plan.follows.rejected} if plan.follows else {}
+    for name in plan.candidates if rejected else ():
+        if before := rejected.get(plan.arms[name].fingerprint()):
+            yield Finding(
+                code="rejected-before",
+                message=f"{name} was rejected, as {before.arm}, in a campaign that this one "
+                f"follows. It failed {wording.some(before.gates)}.",
+                remedy="Mend its recipe, or waive this finding on the record.",
+                arms=(name,),
+            )
+
+
 def recipes(results: Results) -> Iterator[Finding]:
     arms = sorted(results.plan.arms.items())
     for name, arm in arms:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from anvil.decide import wording
 from anvil.decide.findings.base import Finding
+from anvil.decide.intervals import ALPHA, at_least, sign_chance
 from anvil.decide.results import Results
 
 
@@ -28,6 +29,26 @@ def failed_cases(results: Results, arm: str, suite: str) -> set[tuple[str, str]]
         for mark in run.marks
         if mark.passed is False
     }
+
+
+def ungated_losses(results: Results) -> Iterator[Finding]:
+    plan = results.plan
+    for suite in sorted(set(plan.suites) - {gate.suite for gate in plan.gates.values()}):
+        theirs = failed_cases(results, plan.incumbent, suite)
+        for arm in plan.candidates if plan.suites[suite].kind != "preflight" else ():
+            ours = failed_cases(results, arm, suite)
+            lost, won = len(ours - theirs), len(theirs - ours)
+            if lost > won:
+                clear = at_least(ALPHA, sign_chance(lost, won))
+                yield Finding(
+                    code="quality-lost" if clear else "suite-ungated",
+                    message=f"No gate reads {suite}, where {arm} fails "
+                    f"{wording.count(lost, 'case')} that {plan.incumbent} passes, against {won} "
+                    "the other way.",
+                    remedy="Look at those transcripts, and put a gate on the suite.",
+                    figure=lost - won,
+                    arms=(arm,),
+                )
 
 
 def both_fail(results: Results) -> Iterator[Finding]:

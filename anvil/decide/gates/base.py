@@ -23,6 +23,7 @@ class Outcome:
     figure: float | None = None
     blocked_by: tuple[str, ...] = ()
     waived: tuple[str, ...] = ()
+    blocks_needed: int | None = None  # by a new campaign, to settle it
     remedy: str | None = None  # where more blocks would not settle it
 
 

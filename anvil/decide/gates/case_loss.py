@@ -26,11 +26,16 @@ def hopeless(gate: Gate, plan: Plan) -> str | None:
     return None
 
 
+def cases_for(margin: float, alpha: float) -> int | None:
+    """To rule out a margin, where both arms pass the same cases."""
+    return math.ceil(math.log(alpha) / math.log1p(-margin)) if 0 < margin < 1 else None
+
+
 def advice(gate: Gate, plan: Plan) -> str | None:
     cases, margin = planned_cases(plan, gate.suite or ""), gate.threshold
     if not margin:
         return "only a candidate that does better than the incumbent can rule out a loss of 0%."
-    needed = math.ceil(math.log(_alpha(plan)) / math.log1p(-margin)) if margin < 1 else 0
+    needed = cases_for(margin, _alpha(plan)) or 0
     if cases is not None and cases < needed:
         return (
             f"even if both arms pass the same cases, ruling out a loss of {wording.percent(margin)}"

@@ -1,13 +1,12 @@
 """`max_distance`: how far an arm's next-token distributions lie from the incumbent's."""
 
-import math
 import statistics
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from anvil.decide import wording
 from anvil.decide.gates.base import GateKind, Outcome, Trial
-from anvil.decide.intervals import at_least
+from anvil.decide.intervals import at_least, sign_chance
 from anvil.decide.quality import QualityRun, run_name
 from anvil.formats.plan import Gate, When
 from anvil.formats.units import Portion
@@ -47,14 +46,17 @@ def _unsound(ours: list[QualityRun], theirs: list[QualityRun], trial: Trial) -> 
     if broken := sorted(_only(ours, theirs, "empty_output", "garbled_output")):
         where = f"{wording.some(broken)}, where {incumbent}'s is not"
         return Outcome("fail", f"Its output is empty or garbled for {where}.")
+    # Penalties in the request move the choice on both arms, and then this says nothing.
+    if (astray := _only(ours, theirs, "not_greedy")) and not _only(theirs, [], "not_greedy"):
+        where = wording.some(sorted(astray))
+        return Outcome("fail", f"It emits tokens that are far from its own likeliest, in {where}.")
     # Greedy decoding loops now and then in a sound model too, so this takes a sign test.
     lost, won = (
         len(_only(ours, theirs, "looping_output")),
         len(_only(theirs, ours, "looping_output")),
     )
-    chance = sum(math.comb(lost + won, n) for n in range(won + 1)) / 2 ** (lost + won)
     reason = f"It loops on {lost} prompts where {incumbent} does not, against {won} the other way."
-    if at_least(trial.alpha, chance):
+    if at_least(trial.alpha, sign_chance(lost, won)):
         return Outcome("fail", reason)
     prompts = len({mark.name for mark in ours[0].marks})
     return (

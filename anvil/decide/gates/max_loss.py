@@ -2,7 +2,7 @@ import math
 
 import attrs
 
-from anvil.decide import wording
+from anvil.decide import power, wording
 from anvil.decide.gates import case_loss
 from anvil.decide.gates.base import GateKind, Outcome, Trial, metric_of, no_ratio, unmeasurable
 from anvil.decide.intervals import Bounds, at_least, gain_bounds, mean_bounds, ratio_bounds
@@ -14,6 +14,7 @@ from anvil.formats.units import Margin
 @attrs.frozen
 class _Cell:
     id: str
+    logs: list[float]
     gain: Bounds
     within_margin: bool
     too_small_to_matter: bool
@@ -62,9 +63,11 @@ class MaxLoss(GateKind):
                 "fail", f"A loss over {margin} is shown in {where}: {shown}.", worst.gain
             )
         if open_:
-            return Outcome(
-                "inconclusive", f"A loss over {margin} is not ruled out: {shown}.", worst.gain
-            )
+            higher = metric_of(gate).better == "higher"
+            needs = [power.to_settle(c.logs, -gate.threshold, higher, trial.alpha) for c in open_]
+            needed = None if None in needs else max(filter(None, needs))
+            reason = f"A loss over {margin} is not ruled out: {shown}."
+            return Outcome("inconclusive", reason, worst.gain, blocks_needed=needed)
         excuse = "" if worst.within_margin else ", a difference within ignore_below"
         reason = f"No cell loses over {margin}. At worst {shown}{excuse}."
         return Outcome("pass", reason, worst.gain)
@@ -81,9 +84,10 @@ def _assess(gate: Gate, cell: str, pairs: list[tuple[float, float]], alpha: floa
     best_gain = gain_bounds(ratio_bounds(logs, strict), higher).high
     most_loss, least_loss = mean_bounds(losses, alpha).high, mean_bounds(losses, strict).low
     if gain.low is None or best_gain is None or most_loss is None or least_loss is None:
-        return _Cell(cell, gain, within_margin=False, too_small_to_matter=False, lost=False)
+        return _Cell(cell, logs, gain, within_margin=False, too_small_to_matter=False, lost=False)
     return _Cell(
         cell,
+        logs,
         gain,
         within_margin=at_least(gain.low, -gate.threshold),
         too_small_to_matter=at_least(small, most_loss),

@@ -1,6 +1,6 @@
 import statistics
 
-from anvil.decide import wording
+from anvil.decide import power, wording
 from anvil.decide.gates.base import GateKind, Outcome, Trial, metric_of, no_ratio, unmeasurable
 from anvil.decide.intervals import at_least, gain_bounds, ratio_bounds
 from anvil.decide.results import log_ratios
@@ -31,7 +31,8 @@ class MinGain(GateKind):
                 return no_ratio(gate, cell)
             cells.append(log_ratios(pairs))
         blocks = [statistics.fmean(block) for block in zip(*cells, strict=True)]
-        gain = gain_bounds(ratio_bounds(blocks, trial.alpha), metric_of(gate).better == "higher")
+        higher = metric_of(gate).better == "higher"
+        gain = gain_bounds(ratio_bounds(blocks, trial.alpha), higher)
         shown = (
             f"The gain in {gate.metric} is {wording.interval(gain)} "
             f"over {wording.count(len(cells), 'cell')}"
@@ -44,4 +45,6 @@ class MinGain(GateKind):
             return Outcome("pass", f"{shown}; the lower bound clears {margin}.", gain)
         if not at_least(gain.high, gate.threshold):
             return Outcome("fail", f"{shown}; even the upper bound is below {margin}.", gain)
-        return Outcome("inconclusive", f"{shown}; the interval includes {margin}.", gain)
+        needed = power.to_settle(blocks, gate.threshold, higher, trial.alpha)
+        reason = f"{shown}; the interval includes {margin}."
+        return Outcome("inconclusive", reason, gain, blocks_needed=needed)

@@ -3,11 +3,10 @@ any route to the right state passes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from decimal import Decimal
 from typing import Any, ClassVar
 
 from anvil.formats.records import Failure
-from anvil.suites import oracles
+from anvil.suites import numbers
 from anvil.suites.dice import Dice
 from anvil.suites.json_answers import Schema
 
@@ -36,4 +35,4 @@ def unless(done: object, otherwise: str) -> Failure | None:
 
 
 def is_number(answer: str, expected: int, *given: int) -> Failure | None:
-    return oracles.gives_number(answer, Decimal(expected), set(map(Decimal, given)))
+    return numbers.gives_number(answer, expected, given)

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import click
+
+from anvil.cli.output import evidence_option, json_option, print_json
+
+
+@click.command("list", short_help="List campaigns, their verdicts, and the line of incumbents.")
+@click.argument("folder", required=False, type=click.Path(path_type=Path))
+@evidence_option
+@json_option
+def list_(folder: Path | None, evidence: Path, as_json: bool) -> None:
+    """List the bundles in an evidence FOLDER, oldest first, and each promotion made from them.
+    Verdicts are read from the sealed summaries; `anvil verify` recomputes one.
+
+    \b
+    Example:
+      anvil list evidence
+    """
+    from anvil.report.console import make_console
+    from anvil.report.looking import print_entries
+    from anvil.review.listing import entries, line_of_incumbents
+
+    found = entries(folder or evidence)
+    if not as_json:
+        print_entries(make_console(), found)
+        return
+    line = [
+        {"bundle": str(entry.bundle), "replaces": entry.incumbent, **promotion.as_json()}
+        for entry, promotion in line_of_incumbents(found)
+    ]
+    print_json({"campaigns": [entry.as_json() for entry in found], "incumbents": line})

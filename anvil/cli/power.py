@@ -1,0 +1,89 @@
+from pathlib import Path
+
+import click
+
+from anvil.cli.output import json_option, print_json
+from anvil.errors import BadInput
+
+
+@click.command(short_help="Say what each gate can show, and what that costs.")
+@click.argument("campaign", type=click.Path(path_type=Path))
+@click.option(
+    "--from",
+    "earlier",
+    type=click.Path(path_type=Path),
+    metavar="BUNDLE",
+    help="Take the noise, the gain and the time from this earlier run.",
+)
+@click.option(
+    "--noise", metavar="SHARE", help="The spread between launches of an arm. Default: 3%."
+)
+@click.option(
+    "--effect",
+    metavar="SHARE",
+    help="The gain that you expect. Default: as seen in --from, or 5 points over the margin.",
+)
+@click.option(
+    "--power",
+    "chance",
+    default="80%",
+    show_default=True,
+    metavar="SHARE",
+    help="The chance of passing that you want.",
+)
+@click.option("--block-time", metavar="TIME", help="How long a block takes, such as 40m.")
+@json_option
+def power(
+    campaign: Path,
+    earlier: Path | None,
+    noise: str | None,
+    effect: str | None,
+    chance: str,
+    block_time: str | None,
+    as_json: bool,
+) -> None:
+    """For each gate of CAMPAIGN: the smallest effect that it can show, the blocks that it needs,
+    and their time. Nothing is run or written.
+
+    \b
+    Examples:
+      anvil power campaigns/simulated.toml --noise 3% --effect 10% --block-time 40m
+      anvil power campaigns/simulated.toml --from evidence/example
+    """
+    import attrs
+
+    from anvil.decide.results import Results
+    from anvil.evidence.reader import Reader
+    from anvil.formats import units
+    from anvil.report.console import make_console
+    from anvil.report.looking import print_costs
+    from anvil.review import costing
+    from anvil.review.following import read_followed
+    from anvil.review.opening import opened
+    from anvil.spec.build import build_plan
+
+    try:
+        given = costing.Assumptions(
+            noise=units.portion(noise) if noise else None,
+            effect=units.share(effect) if effect else None,
+            power=units.portion(chance),
+            block_s=units.seconds(block_time) if block_time else None,
+        )
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    if not 0.5 <= given.power <= 0.99 or 0 in (given.noise, given.effect):
+        raise BadInput("--power must be from 50% to 99%, and --noise and --effect above zero.")
+    plan = build_plan(campaign, None, read_followed).plan
+    if earlier:
+        with opened(earlier) as found:
+            if found.bundle is None:
+                raise BadInput(f"{earlier} was imported, and has no blocks. State a --noise.")
+            given = attrs.evolve(given, earlier=Results(Reader(found.bundle).evidence()))
+    costs, block_s = costing.costs(plan, given), costing.block_seconds(plan, given)
+    if as_json:
+        gates = [attrs.asdict(cost) for cost in costs]
+        print_json(
+            {"blocks": plan.blocks, "power": given.power, "block_seconds": block_s, "gates": gates}
+        )
+    else:
+        print_costs(make_console(), plan, costs, given.power, block_s)

@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import click
+
+from anvil.cli.output import json_option, print_json, say
+from anvil.errors import BadInput
+from anvil.typed import command_for
+
+
+@click.command(short_help="Make one archive of a bundle, for sharing.")
+@click.argument("bundle", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Default: the bundle's name, with .tar.gz.",
+)
+@click.option(
+    "--withhold",
+    multiple=True,
+    metavar="WHAT",
+    help="Leave out text (prompts and outputs), logs or host (its facts). May be repeated.",
+)
+@json_option
+def publish(bundle: Path, output: Path | None, withhold: tuple[str, ...], as_json: bool) -> None:
+    """Verify BUNDLE and pack it into an archive that `anvil verify` takes as it is. Nothing is
+    uploaded. It warns of addresses and home folders that remain in it.
+
+    \b
+    Example:
+      anvil publish evidence/example --withhold logs --withhold host -o example.tar.gz
+    """
+    import attrs
+
+    from anvil.evidence.withholding import KINDS
+    from anvil.formats.units import chooser
+    from anvil.review import publishing
+
+    try:
+        kinds = {chooser(KINDS)(word) for given in withhold for word in given.split(",")}
+    except ValueError as error:
+        raise BadInput(f"--withhold: {error}") from None
+    made = publishing.publish(bundle, output, kinds)
+    if as_json:
+        print_json(attrs.asdict(made))
+        return
+    say(f"Published {made.archive}", style="bold")
+    say(f"  sha256    {made.sha256}", f"  withheld  {', '.join(made.withheld) or 'nothing'}")
+    if not made.recomputable:
+        say("  Without its transcripts, nobody can recompute its quality results or its verdict.")
+    say(*(f"Warning: {line}" for line in made.warnings), style="yellow")
+    say(f"Its readers can run: {command_for('verify', Path(made.archive))} --expect {made.sha256}")

@@ -1,0 +1,126 @@
+"""`anvil power`: what each gate of a campaign can show, and what that costs."""
+
+import math
+import statistics
+
+import attrs
+
+from anvil.decide import power, wording
+from anvil.decide.gates import GATES
+from anvil.decide.gates.base import metric_of
+from anvil.decide.gates.case_loss import cases_for
+from anvil.decide.quality import planned_cases
+from anvil.decide.results import Results, log_ratios
+from anvil.decide.trial import alpha_of
+from anvil.formats.plan import Gate, Plan
+
+USUAL_NOISE = 0.03
+
+
+@attrs.frozen(kw_only=True)
+class Assumptions:
+    earlier: Results | None = None
+    noise: float | None = None  # between launches of one arm
+    effect: float | None = None
+    power: float = power.POWER
+    block_s: float | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Cost:
+    gate: str
+    rule: str
+    says: str
+    noise: float | None = None
+    noise_from: str | None = None
+    smallest_effect: float | None = None
+    effect: float | None = None  # the true gain for which the blocks are reckoned
+    blocks_needed: int | None = None
+    seconds_needed: float | None = None
+    cases_needed: int | None = None
+
+
+def block_seconds(plan: Plan, given: Assumptions) -> float | None:
+    if given.block_s or not given.earlier:
+        return given.block_s
+    each = [p.seconds / len(p.launches) for p in given.earlier.counted.values() if p.launches]
+    # The earlier campaign may have had other cells, so timed ones are counted afresh.
+    old = given.earlier.plan
+    rest = statistics.fmean(each) - old.least_block_s / len(old.arms) if each else None
+    return None if rest is None else max(0, rest) * len(plan.arms) + plan.least_block_s
+
+
+def _series(gate: Gate, earlier: Results | None) -> list[list[float]]:
+    """The log ratios by block that the gate would have read, for each arm and perhaps each cell."""
+    if earlier is None:
+        return []
+    cells = [cell for cell in gate.cells if cell in earlier.cells] or list(earlier.cells)
+    found = []
+    for arm in sorted(set(earlier.plan.arms) - {earlier.plan.incumbent}):
+        pairs = (earlier.pairs(arm, cell, gate.metric or "") for cell in cells)
+        logs = [log_ratios(each) for each in pairs if each]
+        means = [statistics.fmean(block) for block in zip(*logs, strict=False)]
+        found += [means] if gate.kind == "min_gain" else logs
+    return [logs for logs in found if logs]
+
+
+def _compared(name: str, gate: Gate, plan: Plan, given: Assumptions) -> Cost:
+    higher, alpha = metric_of(gate).better == "higher", alpha_of(plan)
+    series, is_gain = _series(gate, given.earlier), gate.kind == "min_gain"
+    spreads = [statistics.variance(logs) for logs in series if len(logs) > 1]
+    measured = bool(spreads) and given.noise is None
+    launch = math.sqrt(statistics.fmean(spreads) / 2) if measured else given.noise or USUAL_NOISE
+    noise = launch * math.sqrt(2)
+    margin = power.log_ratio(gate.threshold if is_gain else -gate.threshold, higher)
+    # A guard must pass in every cell, which is taken as that many separate chances.
+    wanted = given.power if is_gain else given.power ** (1 / len(gate.cells))
+    seen = [
+        power.gain_of(statistics.fmean(logs) * (1 if higher else -1), higher) for logs in series
+    ]
+    effect = (given.effect or max(seen, default=gate.threshold + 0.05)) if is_gain else 0.0
+    blocks = power.blocks_for(power.log_ratio(effect, higher) - margin, noise, alpha, wanted)
+    smallest, says = None, "A scout can show nothing."
+    if not plan.is_scout:
+        reach = power.distance_for(noise, plan.blocks, alpha, wanted)
+        smallest = (
+            power.gain_of(margin + reach, higher) if is_gain else -power.gain_of(-reach, higher)
+        )
+        says = f"{plan.blocks} blocks pass a true gain of {smallest:.1%} or more."
+        if not is_gain:
+            says = f"With equal arms, {plan.blocks} blocks rule out a loss of {smallest:.1%}."
+    truth = (
+        f"A true gain of {effect:.1%}"
+        if is_gain
+        else f"Ruling out {wording.percent(gate.threshold)}"
+    )
+    says += f" {truth} takes {blocks} blocks." if blocks else f" {truth} is out of reach."
+    seconds = block_seconds(plan, given)
+    return Cost(
+        gate=name,
+        rule=GATES[gate.kind].describe(gate),
+        says=says,
+        noise=launch,
+        noise_from="measured" if measured else "stated" if given.noise else "assumed",
+        smallest_effect=smallest,
+        effect=effect,
+        blocks_needed=blocks,
+        seconds_needed=blocks * seconds if blocks and seconds else None,
+    )
+
+
+def _cost(name: str, gate: Gate, plan: Plan, given: Assumptions) -> Cost:
+    kind = GATES[gate.kind]
+    if gate.metric and kind.compares:
+        return _compared(name, gate, plan, given)
+    cost = Cost(gate=name, rule=kind.describe(gate), says="A fixed limit: noise does not enter it.")
+    if gate.kind != "max_loss":
+        return cost
+    cases, needed = planned_cases(plan, gate.suite or ""), cases_for(gate.threshold, alpha_of(plan))
+    smallest = 1 - alpha_of(plan) ** (1 / cases) if cases else None
+    says = f"With none lost, {cases:,} cases rule out a loss of {smallest:.1%}. " if cases else ""
+    says += f"Its margin takes {needed:,} cases." if needed else "Its margin takes won cases."
+    return attrs.evolve(cost, says=says, smallest_effect=smallest, cases_needed=needed)
+
+
+def costs(plan: Plan, given: Assumptions) -> list[Cost]:
+    return [_cost(name, gate, plan, given) for name, gate in sorted(plan.gates.items())]

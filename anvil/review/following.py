@@ -1,0 +1,37 @@
+"""`follows`: what a campaign takes over from the one that it follows."""
+
+from pathlib import Path
+
+from anvil.errors import BadInput
+from anvil.formats.plan import Followed, Rejected
+from anvil.review.opening import opened
+
+_MOST_FAILURES = 200
+
+
+def read_followed(path: Path) -> Followed:
+    with opened(path) as found:
+        summary, plan = found.summary, found.bundle.plan if found.bundle else None
+    if found.unproved:
+        raise BadInput(f"{path} cannot be followed. {found.unproved}")
+    rejected = [
+        Rejected(
+            arm=name,
+            fingerprint=plan.arms[name].fingerprint(),
+            gates=tuple(
+                gate.gate
+                for gate in summary.gates
+                if (gate.candidate, gate.status) == (name, "fail") and gate.gate != "promotion"
+            ),
+        )
+        for name, verdict in summary.decision.candidates.items()
+        if plan and verdict == "reject"
+    ]
+    more = len(summary.failures) - _MOST_FAILURES
+    return Followed(
+        name=summary.campaign_id,
+        plan_sha256=summary.plan_sha256,
+        sums_sha256=found.sums_sha256 or "",
+        failures=(*summary.failures[:_MOST_FAILURES], *[f"{more} more failures."] * (more > 0)),
+        rejected=(*(plan.follows.rejected if plan and plan.follows else ()), *rejected),
+    )

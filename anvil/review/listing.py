@@ -1,0 +1,84 @@
+"""The campaigns of an evidence folder. Each verdict is read from its sealed summary."""
+
+import json
+from pathlib import Path
+
+import attrs
+
+from anvil.errors import AnvilError, BadInput, Damaged
+from anvil.evidence import files, history
+from anvil.evidence.bundle import JOURNAL, SUMMARY, Bundle
+from anvil.formats.journal import PartOpened
+from anvil.importing import is_imported
+
+
+@attrs.frozen(kw_only=True)
+class Entry:
+    bundle: Path
+    name: str
+    state: str  # frozen, unfinished, sealed, imported or unreadable
+    time: str = ""
+    incumbent: str | None = None
+    verdict: str | None = None
+    winner: str | None = None
+    simulated: bool = False
+    problem: str | None = None
+    service: tuple[str, ...] | None = None  # what its [promote] switches
+    promotions: list[history.Promotion] = attrs.Factory(list)
+
+    def as_json(self) -> dict[str, object]:
+        fields = attrs.asdict(self, recurse=False, filter=lambda field, _: field.name != "service")
+        return fields | {
+            "bundle": str(self.bundle),
+            "promotions": [p.as_json() for p in self.promotions],
+        }
+
+
+def _entry(folder: Path) -> Entry:
+    if is_imported(folder):
+        return Entry(bundle=folder, name=folder.name, state="imported", verdict="inconclusive")
+    bundle = Bundle(folder)
+    plan = bundle.plan
+    entry = Entry(
+        bundle=folder,
+        name=plan.name,
+        state="sealed" if bundle.seal else "unfinished" if bundle.all(PartOpened) else "frozen",
+        time=bundle.created.time,
+        incumbent=plan.incumbent,
+        service=plan.promote.engine.urls if plan.promote else None,
+        promotions=history.promotions(bundle.acts()),
+    )
+    if bundle.seal is None:
+        return entry
+    if files.sha256(data := files.read(folder, SUMMARY)) != bundle.seal.summary_sha256:
+        raise Damaged(f"{SUMMARY} is not the one that was sealed.")
+    summary = json.loads(data)
+    verdict, winner = (summary["decision"][key] for key in ("verdict", "winner"))
+    return attrs.evolve(
+        entry,
+        verdict=str(verdict),
+        winner=winner and str(winner),
+        simulated=bool(summary["simulated"]),
+    )
+
+
+def entries(evidence: Path) -> list[Entry]:
+    if not evidence.is_dir():
+        raise BadInput(f"{evidence} is not a folder. Name the one that holds bundles.")
+    found = []
+    for folder in sorted(evidence.iterdir()):
+        if folder.name.startswith(".") or not ((folder / JOURNAL).exists() or is_imported(folder)):
+            continue
+        try:
+            found.append(_entry(folder))
+        except (AnvilError, ValueError, LookupError, TypeError, RecursionError) as error:
+            found.append(
+                Entry(bundle=folder, name=folder.name, state="unreadable", problem=str(error))
+            )
+    return sorted(found, key=lambda entry: entry.time)
+
+
+def line_of_incumbents(found: list[Entry]) -> list[tuple[Entry, history.Promotion]]:
+    """Every promotion, oldest first."""
+    pairs = [(entry, promotion) for entry in found for promotion in entry.promotions]
+    return sorted(pairs, key=lambda pair: pair[1].authorized.time)
