@@ -53,8 +53,21 @@ def verify(
 
 
 def _is_ours(path: Path) -> bool:
-    return True
+    """It loads little, as loading takes longer than hashing most foreign evidence does."""
+    from anvil.evidence.archive import is_archive
+    from anvil.evidence.foreign.ownership import is_an_import, own_bundle
+
+    return is_archive(path) or own_bundle(path) is not None or is_an_import(path)
 
 
 def _verify_foreign(path: Path, pins_only: bool, as_json: bool) -> int:
-    raise NotImplementedError
+    from anvil.evidence.foreign import audit_foreign
+    from anvil.report.console import make_console
+    from anvil.report.foreign import print_foreign
+
+    result = audit_foreign(path, pins_only)
+    if as_json:
+        print_json(result.as_json())
+    else:
+        print_foreign(make_console(), result)
+    return 0 if result.ok else Damaged.exit_code

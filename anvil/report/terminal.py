@@ -44,7 +44,7 @@ def listing(console: Console, rows: Iterable[Sequence[str | Text]]) -> None:
         if not table.columns:
             for _ in row:
                 table.add_column(overflow="fold")
-        table.add_row(*(plain(item) if isinstance(item, str) else item for item in row))
+        table.add_row(*(plain(item or " ") if isinstance(item, str) else item for item in row))
     _print(console, table)
 
 
