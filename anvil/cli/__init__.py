@@ -10,11 +10,14 @@ import click
 
 from anvil import __version__
 from anvil.cli import (
+    bench,
+    completion,
     decide,
     demo,
     diff,
     freeze,
     import_,
+    init,
     list_,
     power,
     promote,
@@ -34,9 +37,17 @@ from anvil.errors import AnvilError, Unfinished
 INTERRUPTED = 130
 
 
+class _InOrderOfUse(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
 @click.group(
+    cls=_InOrderOfUse,
     commands=[
         demo.demo,
+        bench.bench,
+        init.init,
         freeze.freeze,
         run.run,
         decide.decide,
@@ -53,6 +64,7 @@ INTERRUPTED = 130
         status.status,
         restore.restore,
         sim.sim,
+        completion.completion,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 done, whatever the verdict; 1 a check said no; 2 bad input; "
@@ -63,7 +75,13 @@ def anvil() -> None:
     """Should this serving configuration replace the one in production?
 
     anvil freezes a campaign, runs its arms on real engines, and reaches a decision that anyone
-    can recompute from the evidence. Start with `anvil demo`.
+    can recompute from the evidence.
+
+    \b
+    Examples:
+      anvil demo
+      anvil bench http://127.0.0.1:8000 http://127.0.0.1:8001
+      anvil init --template speculation
     """
 
 

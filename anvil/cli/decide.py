@@ -28,7 +28,8 @@ def decide(bundle: Path, gates: Path | None, check: bool, as_json: bool) -> int:
 
     with opened(bundle) as found:
         summary = judged_by(found, gates) if gates else found.summary
-    more = {"post_hoc": gates is not None, "recomputed": not found.unproved}
+    more: dict[str, object] = {"post_hoc": gates is not None, "recomputed": not found.unproved}
+    more |= {"verdict": None, "winner": None} if found.unproved else {}
     show_decision(summary, found.path, as_json, more, found.promotions)
     if found.unproved and not as_json:
         say(f"NOT RECOMPUTED: the verdict is only as stated. {found.unproved}", style="bold yellow")

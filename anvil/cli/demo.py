@@ -16,6 +16,11 @@ def demo(simulated: bool, evidence: Path, as_json: bool) -> int:
 
     The first run downloads about 470 MB and keeps 1.3 GB in the user's cache, or in ANVIL_CACHE.
     Where they cannot be had, it says why and runs on the simulator.
+
+    \b
+    Examples:
+      anvil demo
+      anvil demo --simulated
     """
     from anvil.demo.campaign import freeze_demo
     from anvil.report.console import make_console, plain
@@ -35,7 +40,7 @@ def demo(simulated: bool, evidence: Path, as_json: bool) -> int:
             ("recompute the decision from the raw records", command_for("verify", bundle)),
             ("print it again, or with --json for a script", command_for("decide", bundle)),
             (
-                "see the job; edit a copy to ask your own question",
+                "see the job; anvil init writes one of your own",
                 command_for("freeze", prepared.campaign),
             ),
         ):

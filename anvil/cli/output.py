@@ -23,6 +23,9 @@ evidence_option = click.option(
     metavar="DIR",
     help="The folder that holds bundles.",
 )
+api_key_option = click.option(
+    "--api-key-env", metavar="NAME", help="The environment variable that holds the server's key."
+)
 source_option = click.option(
     "--source",
     type=click.Path(exists=True, file_okay=False, path_type=Path),

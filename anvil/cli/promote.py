@@ -58,10 +58,13 @@ def promote(
 def job_at(bundle: Path, source: Path | None, lock: Path | None) -> "Job":
     import attrs
 
+    from anvil.evidence.archive import is_archive
     from anvil.evidence.bundle import bundle_folder
     from anvil.execute import attempts
     from anvil.importing import is_imported
 
+    if is_archive(bundle):
+        raise Refused(f"{bundle} is an archive. Acts are recorded in the bundle itself.")
     if is_imported(bundle):
         raise Refused(f"{bundle} was imported. It had no frozen plan, and never promotes.")
     job = attempts.reopen(bundle_folder(bundle))

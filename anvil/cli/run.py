@@ -8,7 +8,9 @@ from anvil.cli.output import (
     evidence_option,
     json_option,
     lock_option,
+    print_json,
     run_status,
+    say,
     show_decision,
     source_option,
 )
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 @click.argument("target", metavar="CAMPAIGN|BUNDLE", type=click.Path(path_type=Path))
 @evidence_option
 @click.option("--again", is_flag=True, help="Start a new attempt, which lists the earlier ones.")
+@click.option("--rehearse", is_flag=True, help="Walk the campaign on the simulator, shortened.")
+@click.option("--dry-run", is_flag=True, help="Print each command that would run, and run none.")
 @source_option
 @lock_option
 @click.option(
@@ -37,6 +41,8 @@ def run(
     target: Path,
     evidence: Path,
     again: bool,
+    rehearse: bool,
+    dry_run: bool,
     source: Path | None,
     lock: Path | None,
     workers: int | None,
@@ -51,22 +57,45 @@ def run(
     Examples:
       anvil run campaigns/simulated.toml
       anvil run campaigns/simulated.toml --again --check
+      anvil run campaigns/speculation.toml --rehearse
     """
     import attrs
 
-    from anvil.evidence.bundle import Bundle, bundle_folder
+    from anvil.evidence.bundle import Bundle
     from anvil.evidence.history import promotions
-    from anvil.execute import attempts
+    from anvil.execute.jobs import job_for
 
-    if target.is_dir():
-        job = attempts.reopen(bundle_folder(target))
-    else:
-        job = attempts.freeze(target, evidence)
-    if source:
-        job = attempts.from_source(job, source)
-    summary, bundle = carry_out(attrs.evolve(job, workers=workers, lock=lock), again)
+    if dry_run:
+        return _dry_run(target, source, as_json)
+    job = job_for(target, evidence, source, rehearse)
+    summary, bundle = carry_out(attrs.evolve(job, workers=workers, lock=job.lock or lock), again)
     show_decision(summary, bundle, as_json, promotions=promotions(Bundle(bundle).acts()))
     return run_status(summary, bundle, check)
+
+
+def _dry_run(target: Path, source: Path | None, as_json: bool) -> int:
+    import shlex
+
+    import attrs
+
+    from anvil.execute import dry_run
+    from anvil.execute.jobs import plan_at
+
+    plan, folder = plan_at(target, source)
+    steps = list(dry_run.steps(plan, folder))
+    if as_json:
+        print_json({"blocks": plan.order, "steps": [attrs.asdict(step) for step in steps]})
+        return 0
+    say(
+        f"# {plan.blocks} blocks. Each launch gets a free port, and a marker of its own.",
+        style="dim",
+    )
+    for step in steps:
+        say(f"\n# {step.what}", style="dim")
+        there = f"cd {shlex.quote(step.folder)} && " if step.folder and step.folder != "." else ""
+        env = "".join(f"{name}={shlex.quote(value)} " for name, value in step.env.items())
+        say(*[there + env + shlex.join(step.command)] * bool(step.command))
+    return 0
 
 
 def carry_out(job: "Job", again: bool = False) -> tuple["Summary", Path]:

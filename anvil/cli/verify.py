@@ -32,9 +32,10 @@ def verify(
       anvil verify evidence/example
       anvil verify their-results/SHA256SUMS
     """
+    from anvil.evidence.foreign.ownership import is_ours
     from anvil.report.console import make_console
 
-    if not _is_ours(path):
+    if not is_ours(path):
         if signers or expect is not None:
             raise BadInput(
                 f"--signers and --expect are for anvil's own evidence, and {path} is not."
@@ -50,14 +51,6 @@ def verify(
     else:
         print_audit(make_console(), result)
     return 0 if result.ok else Damaged.exit_code
-
-
-def _is_ours(path: Path) -> bool:
-    """It loads little, as loading takes longer than hashing most foreign evidence does."""
-    from anvil.evidence.archive import is_archive
-    from anvil.evidence.foreign.ownership import is_an_import, own_bundle
-
-    return is_archive(path) or own_bundle(path) is not None or is_an_import(path)
 
 
 def _verify_foreign(path: Path, pins_only: bool, as_json: bool) -> int:

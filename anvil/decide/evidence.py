@@ -61,6 +61,7 @@ class Part:
     run: int
     sha256: str
     host: journal.Host | None
+    host_id: str | None = None
     taken: str | None = None
     seconds: float = 0
     launches: dict[str, Launch]

@@ -106,9 +106,20 @@ def decide(evidence: Evidence) -> summary.Summary:
         repeats=list(tables.repeats(results)),
         concurrent_context=[row for run in quality for row in concurrent_rows(run)],
         native_quality=[quality_row(results, run) for run in quality],
+        launches=[
+            summary.LaunchRow(arm=arm, block=block, host=part.host_id, ready_s=launch.ready.ready_s)
+            for block, part in results.counted.items()
+            for arm, launch in part.launches.items()
+            if launch.ready
+        ],
         parts=[
             summary.PartRow(
-                path=p.path, sha256=p.sha256, block=p.block, run=p.run, outcome=p.outcome
+                path=p.path,
+                sha256=p.sha256,
+                block=p.block,
+                run=p.run,
+                host=p.host_id,
+                outcome=p.outcome,
             )
             for p in evidence.parts
         ],

@@ -61,8 +61,9 @@ def _unpack(path: Path, into: Path) -> Path:
         stream.left = _ALWAYS_ALLOWED + _MOST_GROWTH * path.stat().st_size
         with tarfile.open(fileobj=stream, mode="r|") as tar:
             for number, member in enumerate(tar):
-                hidden = member.name.rpartition("/")[2].startswith(".") and member.isreg()
-                if member.isdir() or hidden:  # such as macOS adds
+                inside = not member.name.startswith("/") and ".." not in member.name.split("/")
+                litter = member.name.rpartition("/")[2].startswith(("._", ".DS_Store"))  # macOS's
+                if inside and (member.isdir() or (litter and member.isreg())):
                     continue
                 named = _MEMBER.fullmatch(member.name)
                 if (

@@ -23,6 +23,7 @@ from anvil.formats.summary import Summary
 
 _SUM_LINE = re.compile(r"([0-9a-f]{64}) [ *]((?:objects/|parts/)?\w[\w.-]*)")
 _MOST_DIFFERENCES = 20
+_UNSEEN = "quality-lost"
 _TIMED = ("natural_finalist_cells", "strict_controls", "sustained", "repeats", "comparisons")
 
 
@@ -155,22 +156,33 @@ def _recompute(result: Audit, bundle: Bundle, record: Withheld | None) -> None:
         result.stated = Summary.model_validate(stored)
     except ValidationError:
         raise Damaged(f"{name} is not a summary.") from None
-    timed = {key for key, gate in bundle.plan.gates.items() if gate.metric}
+    plan, stated = bundle.plan, result.stated
     # Only transcripts can show this finding, so the gates that it touches go unchecked too.
-    held = {
-        (g.gate, g.candidate)
-        for g in result.stated.gates
-        if "quality-lost" in g.blocked_by + g.waived
-    }
+    timed = {k for k, gate in plan.gates.items() if gate.metric and _UNSEEN not in gate.waive}
+    held = {(g.gate, g.candidate) for g in stated.gates if _UNSEEN in g.blocked_by and not g.passed}
 
     def checkable(whole: Any) -> dict[str, Any]:
-        gates = [gate for gate in whole["gates"] if gate["gate"] in timed]
-        gates = [gate for gate in gates if (gate["gate"], gate.get("candidate")) not in held]
-        return {key: whole.get(key) for key in ("plan_sha256", "simulated", *_TIMED)} | {
-            "gates": gates
-        }
+        gates = [
+            g
+            for g in whole["gates"]
+            if g["gate"] in timed and (g["gate"], g.get("candidate")) not in held
+        ]
+        same = {key: whole.get(key) for key in ("plan_sha256", "simulated", "workload", *_TIMED)}
+        return same | {"gates": gates, "identity": whole["identity"] | {"hardware": None}}
 
     _compare(result, checkable(stored), checkable(ours), None)
+    passed = {(gate.gate, gate.candidate) for gate in stated.gates if gate.passed}
+    decision = stated.decision
+    promoted = {arm for arm, verdict in decision.candidates.items() if verdict == "promote"}
+    promoted |= (
+        {decision.winner or ""} if decision.winner or decision.verdict == "promote" else set()
+    )
+    if any(
+        plan.is_scout or (gate, arm) not in passed
+        for arm in promoted
+        for gate in (*plan.gates, "promotion")
+    ):
+        result.problems.append(f"{name} states a promotion that its own gates do not allow.")
 
 
 def _is_withheld(bundle: Bundle, event: Event) -> bool:

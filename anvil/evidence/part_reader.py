@@ -79,6 +79,7 @@ class PartReader:
             run=closed.run,
             sha256=closed.sha256,
             host=self._host(starts[0]) if starts else None,
+            host_id=starts[0].host if starts else None,
             taken=starts[0].taken if starts else None,
             seconds=_seconds(events),
             launches=launches,

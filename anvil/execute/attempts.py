@@ -14,7 +14,7 @@ from anvil.evidence.bundle import JOURNAL, SUMS, Bundle
 from anvil.formats.journal import Git, PartOpened, PriorAttempt
 from anvil.formats.plan import Plan
 from anvil.review.following import read_followed
-from anvil.spec.build import build_plan
+from anvil.spec.build import Built, build_plan
 from anvil.spec.pins import Hasher
 
 
@@ -50,8 +50,13 @@ def _latest(evidence: Path, stem: str, plan_sha256: str) -> Bundle | None:
 
 def freeze(campaign: Path, evidence: Path) -> Job:
     hasher = Hasher()
-    built = build_plan(campaign, hasher, read_followed)
-    plan, root = built.plan, campaign.parent
+    return freeze_built(
+        build_plan(campaign, hasher, read_followed), campaign.parent, evidence, hasher
+    )
+
+
+def freeze_built(built: Built, root: Path, evidence: Path, hasher: Hasher) -> Job:
+    plan = built.plan
     pins = sorted({*plan.inputs, *(name for arm in plan.arms.values() for name in arm.engine.pins)})
     for name in (*pins, *(plan.restore.protect if plan.restore else ())):
         if evidence.resolve().is_relative_to((root / os.path.expanduser(name)).resolve()):

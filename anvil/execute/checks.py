@@ -3,8 +3,9 @@
 import os
 import ssl
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from anvil.decide.evidence import Evidence
@@ -22,6 +23,8 @@ from anvil.load.client import MAX_IN_FLIGHT, lift_file_limit
 from anvil.load.endpoint import Route, prompt_fields, user
 from anvil.load.reply import error_message
 
+_STEPS = ("stop", "start", "drain", "admit", "check")
+
 
 def check_site(evidence: Evidence, site: Site, names: Iterable[str], say: Say) -> None:
     plan = evidence.plan
@@ -34,13 +37,7 @@ def check_site(evidence: Evidence, site: Site, names: Iterable[str], say: Say) -
             for earlier in reported(evidence, name).get("image_id", []):
                 if earlier != image.id:
                     raise BadInput(image_changed(container.image, str(earlier), image.id))
-    for name, suite in plan.suites.items():
-        options: dict[str, Any] = suite.options
-        if command := options.get("command"):
-            if not site.has_source:
-                raise BadInput(MOVED)
-            if why := why_it_cannot_run(command, site.source, {**os.environ, **options["env"]}):
-                raise BadInput(f"The command of suite {name} cannot run: {why}.")
+    _check_harnesses(plan, site)
     streams = max((cell.concurrency or 1 for cell in plan.cells), default=1)
     if not lift_file_limit(streams):
         raise BadInput(
@@ -58,6 +55,30 @@ def check_site(evidence: Evidence, site: Site, names: Iterable[str], say: Say) -
             with closing(Api(site.endpoint(arm.engine, url, arm.model.served_name or ""))) as api:
                 _check_answers(name, arm, api)
                 _check_model(name, api, route)
+
+
+def _check_harnesses(plan: Plan, site: Site) -> None:
+    for name, suite in plan.suites.items():
+        options: dict[str, Any] = suite.options
+        if command := options.get("command"):
+            if not site.has_source:
+                raise BadInput(MOVED)
+            if why := why_it_cannot_run(command, site.source, {**os.environ, **options["env"]}):
+                raise BadInput(f"The command of suite {name} cannot run: {why}.")
+
+
+def obstacles(plan: Plan, site: Site) -> Iterator[str]:
+    """What would stop a plan here, as far as shows without running or asking anything."""
+    checks = [partial(_check_arm, plan, site, name, arm) for name, arm in plan.arms.items()]
+    for check in (*checks, partial(_check_harnesses, plan, site)):
+        try:
+            check()
+        except BadInput as error:
+            yield str(error)
+    for step in _STEPS if plan.restore else ():
+        command = getattr(plan.restore, step)
+        if command and (why := why_it_cannot_run(command, site.source, os.environ)):
+            yield f"restore.{step} cannot run: {why}."
 
 
 def _check_arm(plan: Plan, site: Site, name: str, arm: Arm) -> None:
@@ -107,7 +128,7 @@ def _fetch_image(
 
 def check_service(service: Service) -> None:
     """Above all, a service is never stopped that anvil could not start."""
-    for step in ("stop", "start", "drain", "admit", "check"):
+    for step in _STEPS:
         command = service.command(step)
         if command and (why := why_it_cannot_run(command, service.folder, os.environ)):
             raise BadInput(f"restore.{step} cannot run: {why}.")

@@ -22,8 +22,9 @@ from anvil.execute.custody import baseline_of
 from anvil.execute.guardian import Guardian
 from anvil.execute.restoration import Say
 from anvil.execute.site import MOVED, Site
-from anvil.execute.switching import Switch, service_for
+from anvil.execute.switching import Switch, recipe_files, service_for, unlike
 from anvil.formats import journal
+from anvil.formats.plan import Promote
 from anvil.formats.summary import Summary
 from anvil.lab.lock import Lock, lock_path
 from anvil.review import comparing, listing
@@ -56,29 +57,45 @@ def _reported(summary: Summary, arm: str) -> dict[str, Any]:
     return dict(arms[arm]["reported"])
 
 
-def _changed(job: Job, site: Site, summary: Summary, name: str) -> Iterator[str]:
-    plan = job.bundle.plan
+def _measured(summary: Summary, arm: str, table: Promote) -> dict[str, Any]:
+    ignored = (*_NOT_COMPARED, *table.ignore, *["model"] * bool(table.model))
+    return {
+        field: value for field, value in _reported(summary, arm).items() if field not in ignored
+    }
+
+
+def _changed(job: Job, site: Site, summary: Summary, names: list[str]) -> Iterator[str]:
+    plan, campaign = job.bundle.plan, job.bundle.created.sources[0].name
     if not site.has_source:
         yield MOVED
         return
     try:
-        campaign = site.source / job.bundle.created.sources[0].name
         now = build_plan(
-            campaign, job.hasher, lambda path: plan.follows or read_followed(path)
-        ).plan.arms.get(name)
-        image = site.image(plan.arms[name])
+            site.source / campaign, job.hasher, lambda path: plan.follows or read_followed(path)
+        )
+        images = {name: site.image(plan.arms[name]) for name in names}
     except BadInput as error:
         yield f"Its recipe cannot be read again: {site.redact(str(error))}"
         return
-    was, is_now = (arm and arm.model_dump(mode="json") for arm in (plan.arms[name], now))
-    if keys := [change.key or "the arm" for change in comparing.changes(was, is_now)]:
-        yield f"The recipe of {name} has changed since it was measured, in {', '.join(keys[:5])}."
-    if image and image.id != _reported(summary, name).get("image_id"):
-        yield f"The image of {name} is no longer the one that was measured."
+    files = [recipe_files(text) for text in (job.sources[campaign], now.sources[0].document.raw)]
+    for name, image in images.items():
+        was, is_now = (
+            arm and arm.model_dump(mode="json")
+            for arm in (plan.arms[name], now.plan.arms.get(name))
+        )
+        keys = [change.key or "the arm" for change in comparing.changes(was, is_now)]
+        # The commands of [promote] are given the file that was measured.
+        keys += ["its file"] * (files[0][name] != files[1].get(name))
+        if keys:
+            yield f"The recipe of {name} has changed since it was measured, in {', '.join(keys[:5])}."
+        if image and image.id != _reported(summary, name).get("image_id"):
+            yield f"The image of {name} is no longer the one that was measured."
 
 
 def _grounds(job: Job, site: Site, summary: Summary, arm: str) -> list[str]:
-    found = [*history.grounds(summary, arm), *_changed(job, site, summary, arm)]
+    plan = job.bundle.plan
+    way_back = [plan.incumbent] * bool(plan.promote)
+    found = [*history.grounds(summary, arm), *_changed(job, site, summary, [arm, *way_back])]
     later = attempts.latest(job).bundle
     if later.created.attempt > job.bundle.created.attempt and later.all(journal.PartOpened):
         found.append(f"{later.path.name} is a later attempt of this plan.")
@@ -133,14 +150,21 @@ def promote(
             raise NotRestored(f"First restore the host: {command_for('restore', bundle.path)}")
         service = service_for(bundle, table, site, arm) if table else None
         before = baseline_of(service) if service else None
+        if (
+            table
+            and before
+            and (other := unlike(_measured(summary, bundle.plan.incumbent, table), before.identity))
+        ):
+            grounds.append(f"The live service is not the incumbent that was measured: {other[0]}.")
+            if not override:
+                raise Refused(f"{arm} is not promoted. {grounds[-1]}")
         interrupts.check()
         act = journal.Authorized(
             arm=arm, by=by, reason=site.redact(reason), overrides=grounds, before=before
         )
         bundle.act(act)
         if table and service and before and lock:
-            ignored = (*_NOT_COMPARED, *table.ignore, *["model"] * bool(table.model))
-            measured = {k: v for k, v in _reported(summary, arm).items() if k not in ignored}
+            measured = _measured(summary, arm, table)
             _switch(
                 bundle, _Undo(Switch(service, before), bundle.path.resolve()), measured, lock, say
             )
@@ -202,7 +226,9 @@ def rollback(job: Job, by: str, reason: str, say: Say) -> history.Promotion:
             later = other.authorized.time > last.authorized.time and other.state != "rolled back"
             if later and entry.service == table.engine.urls:
                 raise Refused(f"{entry.bundle} was promoted since. Roll that back first.")
-        switch = Switch(service_for(bundle, table, site, last.authorized.arm), before)
+        switch = Switch(
+            service_for(bundle, table, site, last.authorized.arm, back_only=True), before
+        )
         undo, guardian = _Undo(switch, bundle.path.resolve()), Guardian(lock.descriptor)
         guardian.tell(undo)
         say(f"Rolling back the service at {switch.service.endpoint.url}.")

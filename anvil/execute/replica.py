@@ -56,18 +56,7 @@ def command_line(
     container = placement.arm.engine.container
     if not (container and image):
         return resolved(placement.arguments())
-    return containers.run_command(
-        container,
-        image,
-        arguments=placement.arguments(),
-        fill=placement.fill,
-        env=placement.own_env(),
-        secrets=placement.secrets(),
-        gpus=placement.gpus or (),
-        port=placement.port,
-        source=site.source,
-        markers=markers,
-    )
+    return placement.in_container(container, image, site.source, markers)
 
 
 class Replica:

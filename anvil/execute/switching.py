@@ -25,17 +25,23 @@ _SETTLES_S = 60
 _PATHS = ("model", "root")  # production may keep the same weights in another folder
 
 
-def _recipe_files(bundle: Bundle) -> dict[str, str]:
-    campaign = tomllib.loads(decoded(bundle.store.get(bundle.created.sources[0].content)))
-    return {name: arm.get("recipe", "") for name, arm in campaign["arms"].items()}
+def recipe_files(campaign: bytes) -> dict[str, str]:
+    return {
+        name: arm.get("recipe", "")
+        for name, arm in tomllib.loads(decoded(campaign))["arms"].items()
+    }
 
 
-def service_for(bundle: Bundle, promote: Promote, site: Site, arm: str) -> Service:
+def service_for(
+    bundle: Bundle, promote: Promote, site: Site, arm: str, back_only: bool = False
+) -> Service:
+    """Its `check` is the incumbent's, and its `check-arm` the promoted arm's."""
     if not site.has_source:
         raise BadInput(MOVED)
-    incumbent, recipes = bundle.plan.incumbent, _recipe_files(bundle)
+    incumbent = bundle.plan.incumbent
+    recipes = recipe_files(bundle.store.get(bundle.created.sources[0].content))
 
-    def filled(step: str, recipe_of: str) -> list[str]:
+    def filled(key: str, recipe_of: str) -> list[str]:
         values = {
             "arm": arm,
             "incumbent": incumbent,
@@ -44,10 +50,11 @@ def service_for(bundle: Bundle, promote: Promote, site: Site, arm: str) -> Servi
         }
         words = [
             re.sub(r"\{(\w+)\}", lambda m: values.get(m[1], m[0]), w)
-            for w in getattr(promote, step) or ()
+            for w in getattr(promote, key) or ()
         ]
-        if words and (why := why_it_cannot_run(words, site.source, os.environ)):
-            raise BadInput(f"promote.{step} cannot run: {why}.")
+        needed = key == "rollback" or not back_only
+        if words and needed and (why := why_it_cannot_run(words, site.source, os.environ)):
+            raise BadInput(f"promote.{key} cannot run: {why}.")
         return words
 
     return Service(
@@ -61,13 +68,14 @@ def service_for(bundle: Bundle, promote: Promote, site: Site, arm: str) -> Servi
         redact=site.redact,
         more_steps={
             "switch": filled("switch", arm),
+            "check-arm": filled("check", arm),
             "rollback": filled("rollback", incumbent),
-            "check": filled("check", arm),
+            "check": filled("check", incumbent),
         },
     )
 
 
-def _unlike(expected: Mapping[str, object], found: Identity) -> list[str]:
+def unlike(expected: Mapping[str, object], found: Identity) -> list[str]:
     def plain(field: str, value: object) -> object:
         return os.path.basename(str(value)) if field in _PATHS else value
 
@@ -105,7 +113,7 @@ class Switch:
             if service.status() == 200:
                 up_since = up_since or time.monotonic()
                 model = named() or next(iter(service.models()), self.before.model)
-                wrong = _unlike(expected, service.identity(model))
+                wrong = unlike(expected, service.identity(model))
             else:
                 wrong, up_since = ["it does not answer"], None
             now = time.monotonic()
@@ -114,15 +122,15 @@ class Switch:
             with interrupts.waiting():
                 time.sleep(0.2)
         right = f"As expected in: {', '.join(sorted(expected)) or 'nothing, as it reports none'}."
-        if step == "switch" and not _unlike(expected, self.before.identity):
+        if step == "switch" and not unlike(expected, self.before.identity):
             right += " So was the incumbent: identity cannot tell the two apart."
         yield Check(
             name="identity", passed=not wrong, detail=f"{'; '.join(wrong)}." if wrong else right
         )
         if not wrong:
             yield attempt("request", lambda: self._request(model), "A request passed.")
-            if service.more_steps["check"]:
-                yield attempt("check", lambda: service.run("check", limit_s), "It succeeded.")
+            if service.more_steps[check := "check-arm" if step == "switch" else "check"]:
+                yield attempt("check", lambda: service.run(check, limit_s), "It succeeded.")
 
     def _request(self, model: str) -> None:
         if failure := self.service.request(model, self.before.route):

@@ -246,7 +246,16 @@ class RestorationRow(Section):
 class PartRow(Pin):
     block: int
     run: int
+    host: str | None = None
+    """The id of one of the identity's hardware."""
     outcome: Literal["finished", "faulted", "interrupted"]
+
+
+class LaunchRow(Section):
+    arm: str
+    block: int
+    host: str | None
+    ready_s: float
 
 
 class AttemptRow(Section):
@@ -302,6 +311,7 @@ class Summary(Section):
     repeats: list[RepeatsRow] = []
     concurrent_context: list[ConcurrentRow]
     native_quality: list[QualityRow]
+    launches: list[LaunchRow] = []
     parts: list[PartRow] = []
     evidence: list[Pin]
 

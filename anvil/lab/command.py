@@ -11,8 +11,8 @@ from pathlib import Path
 import attrs
 
 from anvil.credentials import is_secret
-from anvil.formats.plan import Arm
-from anvil.lab import gpus
+from anvil.formats.plan import Arm, Container
+from anvil.lab import containers, gpus
 from anvil.lab.process import LOOPBACK
 
 
@@ -56,10 +56,29 @@ class Placement:
         env = {k: v for k, v in os.environ.items() if k in passed or not is_secret(k, v)}
         if self.arm.engine.container:
             return env
-        if (devices := self.gpus) not in (None, ["all"]):
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(devices or ())
-            env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # as nvidia-smi counts them
-        return env | self.own_env()
+        return env | self.gpu_env() | self.own_env()
+
+    def gpu_env(self) -> dict[str, str]:
+        if (devices := self.gpus) in (None, ["all"]):
+            return {}
+        order = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # as nvidia-smi counts them
+        return {"CUDA_VISIBLE_DEVICES": ",".join(devices or ()), "CUDA_DEVICE_ORDER": order}
+
+    def in_container(
+        self, container: Container, image: containers.Image, source: Path, markers: Sequence[str]
+    ) -> list[str]:
+        return containers.run_command(
+            container,
+            image,
+            arguments=self.arguments(),
+            fill=self.fill,
+            env=self.own_env(),
+            secrets=self.secrets(),
+            gpus=self.gpus or (),
+            port=self.port,
+            source=source,
+            markers=markers,
+        )
 
 
 def resolved(command: Sequence[str]) -> list[str]:

@@ -40,6 +40,8 @@ def _from_outside(found: Verification) -> Iterator[tuple[str, str]]:
         yield "signed", f"{each.covers}, by {who} ({each.key})"
     if found.expected:
         yield "expected", f"The digest is that of {found.expected}."
+    if found.audit.stated and "summary.json" in found.audit.withheld:
+        yield "not proved", "The stated verdict: no signature or digest of SHA256SUMS covers it."
     if found.is_anchored:
         unproved = "That the records are honest, or when they were made."
         covered = found.expected == "the archive" or not found.audit.acts

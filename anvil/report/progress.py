@@ -40,6 +40,11 @@ class Lines:
             print(printable(line), file=sys.stderr, flush=True)
 
 
+class Silence(Lines):
+    def say(self, line: str) -> None:
+        pass
+
+
 class Bar:
     def __init__(self, console: Console) -> None:
         self._console = console

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from anvil.decide.metrics import HEADLINE
 from anvil.errors import BadInput
 from anvil.evidence import archive, files
-from anvil.evidence.bundle import PLAN, SUMS
+from anvil.evidence.bundle import PLAN, SUMMARY, SUMS
 from anvil.formats.plan import Plan, parse_plan
 from anvil.formats.summary import Summary
 from anvil.review.following import read_followed
@@ -81,13 +81,14 @@ def _of_summary(summary: Summary) -> dict[str, Any]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    if path.is_dir() or archive.is_archive(path):
+    if path.is_dir() or archive.is_archive(path) or path.name in (SUMMARY, SUMS):
         with folder_of(path) as folder:
             if not (folder / SUMS).exists():
                 return _of_plan(open_bundle(folder).plan)
             with opened(folder) as found:
                 plan = _of_plan(found.bundle.plan) if found.bundle else {}
-                return plan | {"result": _of_summary(found.summary)}
+                result = _of_summary(found.summary) | {"not recomputed": found.unproved}
+                return plan | {"result": result}
     if path.suffix.lower() == ".json" and path.exists():
         return _of_plan(parse_plan(files.read(path.resolve().parent, path.resolve().name)))
     if "arms" in document.load(path).data:

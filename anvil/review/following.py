@@ -1,5 +1,6 @@
 """`follows`: what a campaign takes over from the one that it follows."""
 
+import re
 from pathlib import Path
 
 from anvil.errors import BadInput
@@ -27,11 +28,15 @@ def read_followed(path: Path) -> Followed:
         for name, verdict in summary.decision.candidates.items()
         if plan and verdict == "reject"
     ]
+    # A suite's line goes on to quote an answer, and a plan is never withheld.
+    failures = [
+        re.sub(r"(?s)(, suite [^:]+: \d[^)]*\)\.).*", r"\1", line) for line in summary.failures
+    ]
     more = len(summary.failures) - _MOST_FAILURES
     return Followed(
         name=summary.campaign_id,
         plan_sha256=summary.plan_sha256,
         sums_sha256=found.sums_sha256 or "",
-        failures=(*summary.failures[:_MOST_FAILURES], *[f"{more} more failures."] * (more > 0)),
+        failures=(*failures[:_MOST_FAILURES], *[f"{more} more failures."] * (more > 0)),
         rejected=(*(plan.follows.rejected if plan and plan.follows else ()), *rejected),
     )

@@ -1,6 +1,5 @@
 """The campaigns of an evidence folder. Each verdict is read from its sealed summary."""
 
-import json
 from pathlib import Path
 
 import attrs
@@ -8,7 +7,9 @@ import attrs
 from anvil.errors import AnvilError, BadInput, Damaged
 from anvil.evidence import files, history
 from anvil.evidence.bundle import JOURNAL, SUMMARY, Bundle
+from anvil.evidence.withholding import note_withheld
 from anvil.formats.journal import PartOpened
+from anvil.formats.summary import Summary
 from anvil.importing import is_imported
 
 
@@ -16,7 +17,7 @@ from anvil.importing import is_imported
 class Entry:
     bundle: Path
     name: str
-    state: str  # frozen, unfinished, sealed, imported or unreadable
+    state: str  # frozen, unfinished, sealed, published, imported or unreadable
     time: str = ""
     incumbent: str | None = None
     verdict: str | None = None
@@ -50,15 +51,16 @@ def _entry(folder: Path) -> Entry:
     )
     if bundle.seal is None:
         return entry
+    if (record := note_withheld(bundle)) and record.summary:
+        return attrs.evolve(entry, state="published")  # its stand-in is not sealed
     if files.sha256(data := files.read(folder, SUMMARY)) != bundle.seal.summary_sha256:
         raise Damaged(f"{SUMMARY} is not the one that was sealed.")
-    summary = json.loads(data)
-    verdict, winner = (summary["decision"][key] for key in ("verdict", "winner"))
+    summary = Summary.model_validate_json(data)
+    if faults := history.faults(bundle.acts(), summary):
+        raise Damaged(faults[0])
+    decision = summary.decision
     return attrs.evolve(
-        entry,
-        verdict=str(verdict),
-        winner=winner and str(winner),
-        simulated=bool(summary["simulated"]),
+        entry, verdict=decision.verdict, winner=decision.winner, simulated=summary.simulated
     )
 
 

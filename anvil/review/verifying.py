@@ -3,6 +3,7 @@
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -30,7 +31,7 @@ class Verification:
         signed = any(each.signer and each.covers == SUMS for each in self.signatures)
         return signed or self.expected in (SUMS, "the archive")
 
-    def as_json(self) -> dict[str, object]:
+    def as_json(self) -> dict[str, Any]:
         result = self.audit
         same = ("plan_sha256", "sums_sha256", "problems", "warnings", "matched", "mismatched")
         return {

@@ -24,10 +24,19 @@ def _campaign() -> dict[str, Any]:
     return schema
 
 
+def _texts(schemas: dict[str, Any]) -> dict[str, str]:
+    return {
+        f"{name}.schema.json": json.dumps({"$schema": _DIALECT, **schema}, indent=2) + "\n"
+        for name, schema in schemas.items()
+    }
+
+
+def for_editors() -> dict[str, str]:
+    return _texts({"campaign": _campaign(), "recipe": RecipeFile.model_json_schema()})
+
+
 def generate() -> dict[str, str]:
     schemas = {
-        "campaign": _campaign(),
-        "recipe": RecipeFile.model_json_schema(),
         "plan": Plan.model_json_schema(),
         "summary": Summary.model_json_schema(),
         "journal": msgspec.json.schema(journal.MainEvent),
@@ -38,10 +47,7 @@ def generate() -> dict[str, str]:
         "text": msgspec.json.schema(records.Text),
         "transcript": msgspec.json.schema(records.Transcript),
     }
-    return {
-        f"{name}.schema.json": json.dumps({"$schema": _DIALECT, **schema}, indent=2) + "\n"
-        for name, schema in schemas.items()
-    }
+    return for_editors() | _texts(schemas)
 
 
 if __name__ == "__main__":

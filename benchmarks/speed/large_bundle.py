@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import rfc8785
 
@@ -106,7 +107,8 @@ def write_bundle(path: Path, requests: int) -> None:
             follows=[],
             taken=synthetic.TAKEN.marker,
             anvil=bundle.created.anvil,
-            host=HOST,
+            host=HOST.id,
+            host_facts=bundle.store.put(msgspec.json.encode(HOST)),
         )
         part.append(start)
         for arm in order:

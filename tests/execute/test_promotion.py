@@ -161,3 +161,19 @@ def test_an_override_is_shown_everywhere_and_changes_no_gate(lab, decide):
 def test_a_simulated_verdict_is_refused(finished):
     with pytest.raises(Refused, match="simulator"):
         promote(finished)
+
+
+def test_no_switch_begins_without_a_sound_way_back_or_from_another_file(lab, live, switchable):
+    bundle, campaign = switchable(), lab.path.read_text()
+    shutil.copy(lab.folder / "new.toml", lab.folder / "kept.toml")
+    lab.path.write_text(campaign.replace("new.toml", "kept.toml"))
+    with pytest.raises(Refused, match="in its file"):
+        promote(bundle)
+    lab.path.write_text(campaign)
+    live.control("stop")
+    wait_for(lambda: not live.answers(), "the service to stop")
+    live.configure(version="7")
+    live.start()
+    with pytest.raises(Refused, match="not the incumbent that was measured: version is 7"):
+        promote(bundle)
+    assert not (lab.folder / "deployed").exists()

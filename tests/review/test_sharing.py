@@ -10,6 +10,7 @@ import pytest
 
 from anvil.errors import BadInput, Damaged
 from anvil.evidence import archive, signatures
+from anvil.review.following import read_followed
 from anvil.review.publishing import publish
 from anvil.review.verifying import verify
 from tests.support.forge import Forgery, sha
@@ -110,6 +111,9 @@ def test_without_text_the_figures_are_recomputed_and_the_verdict_is_not(lab, sim
     lab.campaign(arms, blocks=1, suites={"context": {"context": 150}}, limitations=limitations)
     bundle = lab.run_here()
     made = publish(bundle.path, target := tmp_path / "a.tar.gz", ["text"])
+    assert read_followed(bundle.path).failures == (
+        "new, suite context: 6 failures (wrong_answer).",
+    )
     assert [warning.split()[0] for warning in made.warnings] == ["/home/someone", "192.0.2.7"]
     shared = extracted(target)
     for private in ("secret code", "and got:", "Continue this story"):
@@ -129,9 +133,11 @@ def test_without_text_the_figures_are_recomputed_and_the_verdict_is_not(lab, sim
         record["summary"]["sha256"] = sha(data)
         (shared.path / "withheld.json").write_text(json.dumps(record))
 
-    forge(lambda stated: stated["decision"].update(verdict="promote"))
     assert verify(shared.path).as_json()["verdict"] is None
-    assert lab.anvil("decide", shared.path, "--check").returncode == 1
+    forge(lambda stated: stated["decision"].update(verdict="promote"))
+    assert "its own gates do not allow" in verify(shared.path).audit.problems[0]
+    forge(lambda stated: stated["decision"].update(verdict="reject"))
+    assert verify(shared.path).ok
     forge(lambda stated: stated["natural_finalist_cells"][0]["metrics"].update(e2e_p50_ms=1))
     assert not verify(shared.path).ok
 
@@ -140,6 +146,7 @@ def test_without_text_the_figures_are_recomputed_and_the_verdict_is_not(lab, sim
     ("name", "kind", "size", "said"),
     [
         ("b/../../x", tarfile.REGTYPE, 0, "not a plain file"),
+        ("../._x", tarfile.REGTYPE, 0, "not a plain file"),
         ("/b/x", tarfile.REGTYPE, 0, "not a plain file"),
         ("b/plan.json", tarfile.SYMTYPE, 0, "not a plain file"),
         ("b/plan.json", tarfile.FIFOTYPE, 0, "not a plain file"),

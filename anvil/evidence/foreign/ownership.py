@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from anvil.errors import Damaged
+from anvil.evidence.archive import is_archive
 from anvil.evidence.foreign.content import read_document
 from anvil.evidence.foreign.folder import Folder
 
@@ -32,9 +33,11 @@ def _place(path: Path) -> Path:
     return path.parent if path.name in TOP_FILES and not path.is_dir() else path
 
 
-def is_an_import(path: Path) -> bool:
-    place = _place(path)
-    return os.path.isdir(place) and _holds(Folder(place), "import.json", _IMPORTED)
+def is_ours(path: Path) -> bool:
+    """A bundle, imported results, or an archive."""
+    if is_archive(path) or own_bundle(path):
+        return True
+    return os.path.isdir(place := _place(path)) and _holds(Folder(place), "import.json", _IMPORTED)
 
 
 def own_bundle(path: Path) -> Path | None:

@@ -1,0 +1,122 @@
+"""The Python API. Each function does what its command does, and raises `AnvilError`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from anvil.errors import AnvilError, BadInput, Damaged, NotRestored
+from anvil.evidence.bundle import Bundle
+from anvil.evidence.foreign import audit_foreign
+from anvil.evidence.foreign.ownership import is_ours
+from anvil.execute import attempts
+from anvil.execute import run as executor
+from anvil.execute.jobs import job_for
+from anvil.formats.journal import Verdict
+from anvil.formats.summary import Summary
+from anvil.report.progress import Lines, Silence
+from anvil.review import verifying
+from anvil.review.opening import opened
+from anvil.typed import command_for
+
+__all__ = [
+    "AnvilError",
+    "Frozen",
+    "Result",
+    "Summary",
+    "Verified",
+    "freeze",
+    "load_summary",
+    "run",
+    "verify",
+]
+
+_Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frozen:
+    bundle: Path
+    plan_sha256: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    bundle: Path
+    plan_sha256: str
+    verdict: Verdict
+    winner: str | None
+    summary: Summary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verified:
+    ok: bool
+    verdict: Verdict | None
+    """Only where it was recomputed, and all is well."""
+    problems: list[str]
+    warnings: list[str]
+    matched: list[str]
+    mismatched: list[str]
+    missing: list[str]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def freeze(campaign: _Path, *, evidence: _Path = "evidence") -> Frozen:
+    """Validate a campaign file, and make its bundle. Nothing is started or sent."""
+    bundle = attempts.freeze(Path(campaign), Path(evidence)).bundle
+    return Frozen(bundle=bundle.path, plan_sha256=bundle.plan_sha256)
+
+
+def run(
+    target: _Path,
+    *,
+    evidence: _Path = "evidence",
+    again: bool = False,
+    rehearse: bool = False,
+    progress: bool = False,
+) -> Result:
+    """Run or resume a campaign file or a bundle, restore the host, and decide.
+
+    It has an event loop of its own, so call it in a thread where one is already running.
+    """
+    job, shown = (
+        job_for(Path(target), Path(evidence), None, rehearse),
+        Lines() if progress else Silence(),
+    )
+    job = executor.again(job, shown) if again else job
+    summary, path = executor.run(job, shown), job.bundle.path
+    if Bundle(path).debts():
+        raise NotRestored(f"The host is not restored. To see why: {command_for('restore', path)}")
+    return Result(
+        bundle=path,
+        plan_sha256=job.bundle.plan_sha256,
+        verdict=summary.decision.verdict or "inconclusive",
+        winner=summary.decision.winner,
+        summary=summary,
+    )
+
+
+def verify(
+    path: _Path, *, pins_only: bool = False, signers: _Path | None = None, expect: str | None = None
+) -> Verified:
+    """Audit a bundle, an archive, or anyone's pinned evidence."""
+    if is_ours(Path(path)):
+        said = verifying.verify(
+            Path(path), not pins_only, Path(signers) if signers else None, expect
+        ).as_json()
+    elif signers or expect is not None:
+        raise BadInput(f"signers and expect are for anvil's own evidence, and {path} is not.")
+    else:
+        said = audit_foreign(Path(path), pins_only).as_json()
+    lists = {key: said[key] for key in ("problems", "warnings", "matched", "mismatched", "missing")}
+    return Verified(ok=said["ok"], verdict=said.get("verdict") if said["ok"] else None, **lists)
+
+
+def load_summary(path: _Path) -> Summary:
+    """The summary of a bundle or an archive, once it has been verified; or a bare summary file."""
+    with opened(Path(path), allow_bare=True) as found:
+        if found.bundle and found.unproved:
+            raise Damaged(f"The verdict of {path} cannot be recomputed. {found.unproved}")
+        return found.summary

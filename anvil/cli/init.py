@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import click
+
+from anvil.cli.output import api_key_option, json_option, print_json, say
+from anvil.errors import BadInput
+from anvil.typed import command_for
+
+
+@click.command(short_help="Write a first campaign and its recipes.")
+@click.argument("sources", metavar="[URL|COMMAND]...", nargs=-1)
+@click.option(
+    "--template",
+    metavar="NAME",
+    help="Such as speculation, quantization, replicas or quality. Default: simulated.",
+)
+@click.option(
+    "-d",
+    "--dir",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".",
+    metavar="DIR",
+    help="Where to write. Default: here.",
+)
+@click.option("--name", default="my-campaign", help="The campaign's name.")
+@click.option("--model", metavar="NAME", help="Where a running server lists several.")
+@api_key_option
+@json_option
+def init(
+    sources: tuple[str, ...],
+    template: str | None,
+    folder: Path,
+    name: str,
+    model: str | None,
+    api_key_env: str | None,
+    as_json: bool,
+) -> None:
+    """Write a commented campaign.toml and its recipes: from a template, from running servers, or
+    from the lines that start them. The first is the incumbent. No file is replaced, and no command
+    is run.
+
+    \b
+    Examples:
+      anvil init --template speculation
+      anvil init http://127.0.0.1:8000 http://127.0.0.1:8001
+      anvil init 'vllm serve Qwen/Qwen3-8B --max-model-len 32768'
+      anvil init -- docker run --gpus all -p 8000:8000 vllm/vllm-openai Qwen/Qwen3-8B
+    """
+    from anvil.starting import drafts, first_campaign
+
+    if sources and template:
+        raise BadInput("A template brings its own recipes. Give it, or servers, but not both.")
+    if sources:
+        files, notes = first_campaign.from_sources(sources, name, model, api_key_env)
+    else:
+        files, notes = drafts.template(template or "simulated"), []
+    campaign, *others = drafts.write(drafts.with_schemas(first_campaign.checked(files)), folder)
+    if as_json:
+        print_json({"campaign": str(campaign), "files": list(map(str, others)), "notes": notes})
+        return
+    say(*(f"Wrote {path}" for path in (campaign, *others)))
+    say(*(f"Note: {note}" for note in notes), style="yellow")
+    run = command_for("run", campaign)
+    say("\nEdit them to ask your question. Then:", style="bold")
+    say(f"  {run} --rehearse   # on the simulator, in seconds", f"  {run}")

@@ -1,0 +1,146 @@
+"""The text of a first campaign and its recipes, and writing them without replacing anything."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import tomli_w
+
+from anvil.errors import BadInput, suggest
+from anvil.spec.build import build_plan
+from anvil.spec.schemas import for_editors
+
+Files = dict[str, str]
+ARMS = ("incumbent", "candidate")
+
+_GATES = """
+# Gates are frozen before the run. A candidate is promoted only if it passes every one.
+[gates.faster]
+metric = "throughput_tok_s"
+min_gain = "2%"
+
+[gates.first-output]
+metric = "time_to_first_output_p50_ms"
+max_loss = "10%"
+"""
+_QUALITY = """
+# Signs of life, before any long work.
+[suites.preflight]
+
+# Does the candidate still compute the same model? This brings a gate of its own. To compare
+# different models, use structured, agentic or your own cases instead.
+[suites.fidelity]
+blocks = 2
+"""
+_RESTORE = """
+# Where a live service holds the GPUs, say how to stop it and bring it back:
+# [restore]
+# url = "http://127.0.0.1:8000"
+# stop = ["systemctl", "stop", "llm"]
+# start = ["systemctl", "start", "llm"]
+"""
+_CANDIDATE = """# Change one thing here. Everything else is as in the file that this extends.
+extends = "{base}"
+
+[engine.flags]
+# max-num-seqs = 128
+"""
+_COMMENTS = {
+    "context": "prompt tokens",
+    "concurrency": "requests in flight; each value is a cell",
+    "requests": "for each cell, in each block",
+    "fixed_length": "so that short answers cannot pass for speed",
+}
+
+
+@attrs.frozen(kw_only=True)
+class Draft:
+    name: str
+    recipes: Sequence[Mapping[str, Any]]  # the incumbent's first
+    workload: Mapping[str, Any]
+    blocks: int = 6
+    seed: int = 0
+    to_edit: bool = False  # with suites, and a candidate to fill in where there is none
+
+    def files(self, campaign: str, recipe_prefix: str) -> Files:
+        more = [f"candidate-{number}" for number in range(2, len(self.recipes))]
+        texts = dict(zip([*ARMS, *more], map(tomli_w.dumps, self.recipes), strict=False))
+        launched = "url" not in self.recipes[0]["engine"]
+        if self.to_edit and launched and len(texts) == 1:
+            texts[ARMS[1]] = _CANDIDATE.format(base=f"{ARMS[0]}.toml")
+        lines = [
+            f"name = {json.dumps(self.name, ensure_ascii=False)}",
+            f"seed = {self.seed}",
+            f"blocks = {self.blocks}  # every arm is measured once in each; it takes 3 to promote",
+            *(f"\n[arms.{arm}]\n{_line('recipe', f'{recipe_prefix}{arm}.toml')}" for arm in texts),
+            "\n[workloads.chat]",
+            *(_line(key, value) for key, value in self.workload.items()),
+        ]
+        text = "\n".join(lines) + "\n" + _QUALITY * self.to_edit + _GATES * (len(texts) > 1)
+        text += _RESTORE * (self.to_edit and launched)
+        return {campaign: text} | {f"{recipe_prefix}{arm}.toml": t for arm, t in texts.items()}
+
+
+def _line(key: str, value: Any) -> str:
+    comment = f"  # {_COMMENTS[key]}" if key in _COMMENTS else ""
+    return f"{key} = {json.dumps(value, ensure_ascii=False)}{comment}"
+
+
+def usual_workload(context_limits: Sequence[int | None], holds_length: bool) -> dict[str, Any]:
+    room = min(filter(None, context_limits), default=4096)
+    sizes = {"context": min(1024, room // 2), "concurrency": [1, 4]}
+    return sizes | {
+        "output_tokens": min(128, room // 4),
+        "requests": 8,
+        "fixed_length": holds_length,
+    }
+
+
+def _shipped() -> Path:
+    """A wheel holds a copy of the repository's campaigns and recipes."""
+    here = Path(__file__).parent
+    return here / "shipped" if (here / "shipped").is_dir() else here.parents[1]
+
+
+def template(name: str) -> Files:
+    folder = _shipped() / "campaigns"
+    known = sorted(path.stem for path in folder.glob("*.toml"))
+    if name not in known:
+        raise BadInput(f'There is no template "{name}". {suggest(name, known)}')
+    built = build_plan(folder / f"{name}.toml")
+    campaign, *recipes = (source.name for source in built.sources)
+    pins = [pin for arm in built.plan.arms.values() for pin in arm.engine.pins]
+    files = {"campaign.toml": (folder / campaign).read_text("utf-8").replace('"../', '"')}
+    for other in (*recipes, *pins, *built.plan.inputs):
+        files[other.removeprefix("../")] = (folder / other).read_text("utf-8")
+    files["campaign.toml"] = files["campaign.toml"].replace(
+        f"campaigns/{campaign}", "campaign.toml"
+    )
+    return files
+
+
+def with_schemas(files: Files) -> Files:
+    """Editors that read TOML through Taplo follow the comment, and then complete every key."""
+
+    def pointed(name: str, text: str) -> str:
+        kind = "campaign" if re.search(r"^\[arms\.", text, re.MULTILINE) else "recipe"
+        schema = os.path.relpath(f"schemas/{kind}.schema.json", os.path.dirname(name) or ".")
+        return f"#:schema {schema}\n{text}" if name.endswith(".toml") else text
+
+    schemas = {f"schemas/{name}": text for name, text in for_editors().items()}
+    return {name: pointed(name, text) for name, text in files.items()} | schemas
+
+
+def write(files: Files, folder: Path) -> list[Path]:
+    paths = {folder / name: text.encode() for name, text in files.items()}
+    for path, data in paths.items():
+        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == data):
+            raise BadInput(f"{path} exists already, so nothing was written. Choose another place.")
+    for path, data in paths.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    return list(paths)
