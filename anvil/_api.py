@@ -7,12 +7,13 @@ from pathlib import Path
 from anvil.errors import AnvilError, BadInput, Damaged, NotRestored
 from anvil.evidence.bundle import Bundle
 from anvil.evidence.foreign import audit_foreign
-from anvil.evidence.foreign.ownership import is_ours
+from anvil.evidence.foreign.ownership import is_intake, is_ours
 from anvil.execute import attempts
 from anvil.execute import run as executor
 from anvil.execute.jobs import job_for
 from anvil.formats.journal import Verdict
 from anvil.formats.summary import Summary
+from anvil.intake.audit import audit_intake
 from anvil.report.progress import Lines, Silence
 from anvil.review import verifying
 from anvil.review.opening import opened
@@ -102,7 +103,9 @@ def verify(
     path: _Path, *, pins_only: bool = False, signers: _Path | None = None, expect: str | None = None
 ) -> Verified:
     """Audit a bundle, an archive, or anyone's pinned evidence."""
-    if is_ours(Path(path)):
+    if is_intake(Path(path)):
+        said = audit_intake(Path(path), not pins_only, expect, signers).as_json()
+    elif is_ours(Path(path)):
         said = verifying.verify(
             Path(path), not pins_only, Path(signers) if signers else None, expect
         ).as_json()

@@ -22,19 +22,21 @@ from anvil.errors import BadInput, Damaged
 def verify(
     path: Path, pins_only: bool, signers: Path | None, expect: str | None, as_json: bool
 ) -> int:
-    """Check every hash and chain of the bundle or archive at PATH, then recompute every figure and
-    verdict from its raw records. PATH may also be a folder, decision summary, manifest or checksum
-    list that anvil did not write: then its pins are checked, and a summary against itself. Exits 1
-    on any fault, or if there is nothing to check.
+    """Check every hash and chain of the bundle, archive or intake at PATH, then recompute every
+    figure and verdict from its raw records. PATH may also be a folder, decision summary, manifest
+    or checksum list that anvil did not write: then its pins are checked, and a summary against
+    itself. Exits 1 on any fault, or if there is nothing to check.
 
     \b
     Examples:
       anvil verify evidence/example
       anvil verify their-results/SHA256SUMS
     """
-    from anvil.evidence.foreign.ownership import is_ours
+    from anvil.evidence.foreign.ownership import is_intake, is_ours
     from anvil.report.console import make_console
 
+    if is_intake(path):
+        return _verify_intake(path, pins_only, signers, expect, as_json)
     if not is_ours(path):
         if signers or expect is not None:
             raise BadInput(
@@ -51,6 +53,21 @@ def verify(
     else:
         print_audit(make_console(), result)
     return 0 if result.ok else Damaged.exit_code
+
+
+def _verify_intake(
+    path: Path, pins_only: bool, signers: Path | None, expect: str | None, as_json: bool
+) -> int:
+    from anvil.intake.audit import audit_intake
+    from anvil.intake.board import print_intake_audit
+    from anvil.report.console import make_console
+
+    result = audit_intake(path, not pins_only, expect, signers)
+    if as_json:
+        print_json(result.as_json())
+    else:
+        print_intake_audit(make_console(), path, result)
+    return Damaged.exit_code if result.problems else 0
 
 
 def _verify_foreign(path: Path, pins_only: bool, as_json: bool) -> int:

@@ -85,7 +85,8 @@ def _promotion(results: Results, name: str, outcomes: dict[str, Outcome], host: 
     return Outcome("pass", f"Every gate passed, over {plan.blocks} blocks.")
 
 
-def judge(results: Results) -> Judgement:
+def judge(results: Results, lead: str = "") -> Judgement:
+    """`lead` is the gate that ranks the candidates. Default: the first min_gain gate by name."""
     plan, findings, host = results.plan, find_all(results), restoration(results.evidence)
     gates: dict[str, dict[str, Outcome]] = {}
     verdicts: dict[str, Verdict] = {}
@@ -95,7 +96,9 @@ def judge(results: Results) -> Judgement:
         status = outcomes[PROMOTION].status
         verdicts[name] = "promote" if status == "pass" else "reject" if status == "fail" else status
 
-    lead = min((key for key, gate in plan.gates.items() if gate.kind == "min_gain"), default="")
+    lead = lead or min(
+        (key for key, gate in plan.gates.items() if gate.kind == "min_gain"), default=""
+    )
     gains = {name: gain for name in gates if lead and (gain := gates[name][lead].gain)}
 
     def lower_bound(name: str) -> float:

@@ -1,10 +1,8 @@
 """One attempt's folder: making it, opening it, appending to it and sealing it."""
 
 import fcntl
-import json
 import os
 import secrets
-import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,6 +14,7 @@ from anvil.errors import BadInput, Damaged, Unfinished
 from anvil.evidence import files
 from anvil.evidence.chain import Chain, read_chain
 from anvil.evidence.journal import Journal
+from anvil.evidence.local import remember_source, source_of
 from anvil.evidence.store import Store
 from anvil.formats import journal
 from anvil.formats.plan import Plan, parse_plan
@@ -25,7 +24,6 @@ JOURNAL = "journal.jsonl"
 SUMMARY = "summary.json"
 SUMS = "SHA256SUMS"
 ACTS = "acts.jsonl"
-LOCAL = "local.json"
 FOLDERS = ("objects", "parts")
 
 EventT = TypeVar("EventT", bound=journal.Event)
@@ -102,11 +100,7 @@ class Bundle:
         git: journal.Git | None,
         prior: Sequence[journal.PriorAttempt],
     ) -> "Bundle":
-        """The folder appears whole, or not at all."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = files.temporary_beside(path)
-        draft.mkdir()
-        try:
+        with files.appearing(path, JOURNAL) as draft:
             store = Store(draft)
             files.write_durably(draft / PLAN, plan_bytes)
             Journal(draft / JOURNAL, files.sha256(plan_bytes)).append(
@@ -122,14 +116,6 @@ class Bundle:
                     prior=list(prior),
                 )
             )
-            try:
-                draft.rename(path)
-            except OSError:
-                if not (path / JOURNAL).exists():  # else another anvil made it just now
-                    raise
-            files.sync_folder(path.parent)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
         return cls(path)
 
     def all(self, kind: type[EventT]) -> list[EventT]:
@@ -144,19 +130,10 @@ class Bundle:
         return next(iter(self.all(journal.Sealed)), None)
 
     def remember_source(self, folder: Path) -> None:
-        """Both ways, as the bundle may move alone or together with its campaign."""
-        source = folder.resolve()
-        places = {"source": str(source), "relative": os.path.relpath(source, self.path.resolve())}
-        files.write_durably(self.path / LOCAL, json.dumps(places).encode() + b"\n")
+        remember_source(self.path, folder)
 
     def source(self) -> Path | None:
-        try:
-            local = json.loads(files.read(self.path, LOCAL))
-            places = [(self.path / local["relative"]).resolve(), Path(local["source"])]
-            campaign = self.created.sources[0].name
-        except (Damaged, ValueError, LookupError, TypeError):
-            return None
-        return next((place for place in places if (place / campaign).exists()), places[-1])
+        return source_of(self.path, self.created.sources)
 
     def earlier_runs(self, block: int, run: int) -> list[str]:
         closed = self.all(journal.PartClosed)

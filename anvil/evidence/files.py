@@ -5,7 +5,10 @@ import hashlib
 import io
 import os
 import secrets
+import shutil
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from anvil.errors import Damaged
@@ -42,6 +45,24 @@ def write_durably(path: Path, data: bytes) -> None:
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+@contextmanager
+def appearing(path: Path, sign: str) -> Iterator[Path]:
+    """Fill the draft, and the folder appears whole. One that already holds `sign` stays."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = temporary_beside(path)
+    draft.mkdir()
+    try:
+        yield draft
+        try:
+            draft.rename(path)
+        except OSError:
+            if not (path / sign).exists():
+                raise
+        sync_folder(path.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _open(root: Path, name: str) -> io.BufferedReader:

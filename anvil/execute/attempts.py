@@ -57,6 +57,8 @@ def freeze(campaign: Path, evidence: Path) -> Job:
 
 def freeze_built(built: Built, root: Path, evidence: Path, hasher: Hasher) -> Job:
     plan = built.plan
+    if plan.intake:
+        raise BadInput("A campaign with [intake] is run by anvil submit and anvil round.")
     pins = sorted({*plan.inputs, *(name for arm in plan.arms.values() for name in arm.engine.pins)})
     for name in (*pins, *(plan.restore.protect if plan.restore else ())):
         if evidence.resolve().is_relative_to((root / os.path.expanduser(name)).resolve()):

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from anvil import interrupts
+from anvil.decide.wording import some
 from anvil.errors import AnvilError, BadInput, NotRestored, Refused, Unfinished, suggest
 from anvil.evidence import history
 from anvil.evidence.audit import verified_summary
@@ -87,7 +88,7 @@ def _changed(job: Job, site: Site, summary: Summary, names: list[str]) -> Iterat
         # The commands of [promote] are given the file that was measured.
         keys += ["its file"] * (files[0][name] != files[1].get(name))
         if keys:
-            yield f"The recipe of {name} has changed since it was measured, in {', '.join(keys[:5])}."
+            yield f"The recipe of {name} has changed since it was measured, in {some(keys)}."
         if image and image.id != _reported(summary, name).get("image_id"):
             yield f"The image of {name} is no longer the one that was measured."
 

@@ -120,7 +120,9 @@ def rehearsed(plan: Plan, inputs: dict[str, str]) -> Plan:
         "idle_timeout_s": 120,
         "limitations": (*plan.limitations, _LIMITATION),
     }
-    return plan.model_copy(update=changes | dict.fromkeys(("restore", "promote", "deadline_s")))
+    return plan.model_copy(
+        update=changes | dict.fromkeys(("restore", "promote", "deadline_s", "intake"))
+    )
 
 
 def freeze(campaign: Path, evidence: Path) -> Job:

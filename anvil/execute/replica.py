@@ -24,7 +24,7 @@ _NOTICE_S = 5.0
 _LOG_TAIL_BYTES = 64 * 1024
 _LOG_SEARCH_BYTES = 4 * 1024 * 1024
 # In a log, in lower case: what no configuration of an engine can cause.
-_HOST_SIGNS = {
+HOST_SIGNS = {
     "disk-full": ("no space left on device", "disk quota exceeded"),
     "gpu-fault": (
         "uncorrectable ecc error",
@@ -212,7 +212,7 @@ class Replica:
         return LaunchFault("arm", "died" if self._was_ready else "did-not-start", message)
 
     def host_fault(self, message: str) -> LaunchFault | None:
-        codes = (code for code, signs in _HOST_SIGNS.items() if self._logged(signs))
+        codes = (code for code, signs in HOST_SIGNS.items() if self._logged(signs))
         return next((LaunchFault("infrastructure", code, message) for code in codes), None)
 
     def _logged(self, signs: Collection[str]) -> bool:

@@ -39,8 +39,13 @@ def again(job: Job, display: Display) -> Job:
     if not job.bundle.seal:
         if not job.bundle.all(journal.PartOpened):
             return job
-        _Run(job, display).to_the_end(abandon=True)
+        abandon(job, display)
     return attempts.next_attempt(job)
+
+
+def abandon(job: Job, display: Display) -> Summary:
+    """Seals the bundle as it stands."""
+    return _Run(job, display).to_the_end(abandon=True)
 
 
 def restore(job: Job, display: Display, accept: str | None = None) -> list[journal.Restored]:

@@ -168,6 +168,32 @@ class Promote(Frozen):
     timeout_s: float
 
 
+class Build(Frozen):
+    """An image from a `containerfile`, or a `command` under bubblewrap."""
+
+    containerfile: str | None = None
+    args: dict[str, str]
+    registry: str | None = None
+    command: Command | None = None
+    reads: tuple[str, ...]
+    timeout_s: float
+    memory_bytes: int
+
+
+class Intake(Frozen):
+    repository: str
+    commit: str
+    allow: tuple[str, ...]
+    deny: tuple[str, ...]
+    fetch_from: tuple[str, ...]
+    max_patch_bytes: Count
+    max_files: Count
+    build: Build
+    seats: Count
+    score: str
+    max_drift: float
+
+
 class Rejected(Frozen):
     arm: str
     fingerprint: str
@@ -306,6 +332,8 @@ class Plan(Frozen):
     restore: Restore | None = None
     promote: Promote | None = None
     follows: Followed | None = None
+    intake: Intake | None = None
+    """Where this is set, the plan is never run: each round's plan is made from it."""
     incumbent: str
     arms: dict[str, Arm]
     order: tuple[tuple[str, ...], ...]
@@ -327,6 +355,8 @@ class Plan(Frozen):
             sorted(arms) != sorted(self.arms) for arms in self.order
         ):
             raise ValueError("its order does not hold every arm once in every block")
+        if self.intake and not (self.intake.score in self.gates and len(self.arms) == 1):
+            raise ValueError("its intake needs one arm, and a gate to score by")
         for name, gate in self.gates.items():
             reads_cells = gate.metric and gate.cells and cells.issuperset(gate.cells)
             if not (reads_cells or gate.suite in self.suites):

@@ -47,9 +47,9 @@ class Verification:
         }
 
 
-def digest_as_typed(text: str) -> str:
+def digest_as_typed(text: str, option: str = "--expect") -> str:
     if not (match := re.fullmatch(r"(sha256:)?([0-9a-f]{64})(\s.*)?", text.strip().lower())):
-        raise BadInput("--expect takes a whole sha256: 64 hexadecimal digits.")
+        raise BadInput(f"{option} takes a whole sha256: 64 hexadecimal digits.")
     return match[2]
 
 

@@ -1,6 +1,7 @@
 """Resolves a campaign and its recipes into a plan."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -15,6 +16,7 @@ from anvil.spec.cells import Workloads
 from anvil.spec.document import Document
 from anvil.spec.gates import resolve_gates
 from anvil.spec.inherit import Source, Sources
+from anvil.spec.intake import with_intake
 from anvil.spec.pins import Hasher, Unpinnable
 from anvil.spec.restore import resolve_promote, resolve_restore
 from anvil.spec.suites import Suites
@@ -94,6 +96,8 @@ def build_plan(
             "limitations": campaign.limitations,
         }
     )
+    if campaign.intake:
+        plan = with_intake(plan, campaign.intake, sources, partial(_digest, hasher))
     for name, gate in gates.items() if not plan.is_scout else ():
         if reason := GATES[gate.kind].hopeless(gate, plan):
             raise document.error(("gates", name, gate.kind), f"No result could pass. {reason}")
@@ -113,7 +117,7 @@ def build_plan(
             ),
         )
     notes += written.notes
-    if plan.has_own_gate and not plan.candidates:
+    if plan.has_own_gate and not (plan.candidates or plan.intake):
         notes.append("No arm is a candidate, so the gates will judge nothing.")
     return Built(plan, list(sources.read.values()), list(dict.fromkeys(notes)))
 

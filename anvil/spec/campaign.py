@@ -24,6 +24,7 @@ from anvil.formats.units import (
     choice,
 )
 from anvil.formats.values import RequestValue
+from anvil.spec.intake import IntakeTable
 from anvil.spec.recipe import Text
 from anvil.spec.restore import PromoteTable, RestoreTable
 from anvil.spec.workload import Concurrency, WorkloadTable
@@ -101,6 +102,8 @@ class CampaignFile(Table):
     """The live service that must be stopped for the run, and brought back."""
     promote: PromoteTable | None = None
     """How `anvil promote` switches the service."""
+    intake: IntakeTable | None = None
+    """Takes patches to the one arm, and scores them in rounds."""
     follows: Text | None = None
     """The bundle of an earlier campaign, such as a scout, whose failures are carried forward."""
     arms: Annotated[dict[Name, ArmTable], Field(min_length=1, max_length=MAX_ARMS)]

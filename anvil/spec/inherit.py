@@ -157,7 +157,7 @@ def _passes_a_secret(words: list[str]) -> bool:
 def refuse_secret(written: Written) -> None:
     key, value = written.key, written.value
     if (
-        key[0] in ("engine", "restore", "promote", "suites")
+        key[0] in ("engine", "restore", "promote", "suites", "intake")
         and key[-1] in _ARGUMENT_LISTS
         and isinstance(value, list)
     ):
@@ -166,7 +166,7 @@ def refuse_secret(written: Written) -> None:
         secret = False
     elif key[0] != "request" and key[1] == "headers":
         secret = _is_secret_header(key[-1])
-    elif key[0] in ("engine", "suites") and key[-2] == "env":
+    elif key[0] in ("engine", "suites", "intake") and key[-2] in ("env", "args"):
         secret = is_secret_variable(key[-1]) and value.lower() not in (
             "",
             "0",

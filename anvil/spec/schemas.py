@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from anvil.formats import journal, records
+from anvil.formats import intake, journal, records
 from anvil.formats.plan import Plan
 from anvil.formats.summary import Summary
 from anvil.spec.campaign import CampaignFile
@@ -40,6 +40,7 @@ def generate() -> dict[str, str]:
         "plan": Plan.model_json_schema(),
         "summary": Summary.model_json_schema(),
         "journal": msgspec.json.schema(journal.MainEvent),
+        "intake": msgspec.json.schema(intake.IntakeEvent),
         "act": msgspec.json.schema(journal.Act),
         "host": msgspec.json.schema(journal.Host),
         "part": msgspec.json.schema(journal.PartEvent),

@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import click
+
+from anvil.cli.output import evidence_option, json_option, lock_option, print_json
+
+
+@click.command("round", short_help="Check and build the submitted patches, and score a round.")
+@click.argument("campaign", type=click.Path(path_type=Path))
+@click.option("--watch", is_flag=True, help="Go on, as submissions come, until interrupted.")
+@evidence_option
+@lock_option
+@json_option
+def round_(campaign: Path, watch: bool, evidence: Path, lock: Path | None, as_json: bool) -> None:
+    """Move every submission of CAMPAIGN along. Then seat the oldest beside the leader and the
+    baseline, run the round, and score it. A round that was cut off is resumed.
+
+    \b
+    Examples:
+      anvil round campaign.toml
+      anvil round campaign.toml --watch
+    """
+    from anvil.formats.intake import RoundClosed
+    from anvil.intake.board import board, print_board
+    from anvil.intake.desk import open_desk
+    from anvil.intake.worker import Worker
+    from anvil.report.console import make_console
+    from anvil.report.progress import display
+
+    desk = open_desk(campaign, evidence, create=True)
+    with display() as shown:
+
+        def tell(closed: RoundClosed) -> None:
+            for each in closed.outcome.placings:
+                shown.say(f"submission {each.submission}  {each.state}  {each.reason}")
+
+        for note in desk.notes:
+            shown.say(f"Note: {note}")
+        Worker(desk, shown, lock, tell).work(watch)
+    if as_json:
+        print_json(board(desk))
+    else:
+        print_board(make_console(), board(desk))

@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import click
+
+from anvil.cli.output import by_option, evidence_option, json_option, print_json, say
+from anvil.errors import BadInput
+
+_MOST_METADATA = 4096
+
+
+@click.command(short_help="Submit a patch to a campaign's intake.")
+@click.argument("campaign", type=click.Path(path_type=Path))
+@click.argument("patch", required=False)
+@by_option
+@click.option(
+    "--sha256", metavar="HEX", help="Commit to a patch now. Submit the patch itself later."
+)
+@click.option("--meta", multiple=True, metavar="KEY=VALUE", help="Kept, and never read.")
+@evidence_option
+@json_option
+def submit(
+    campaign: Path,
+    patch: str | None,
+    by: str,
+    sha256: str | None,
+    meta: tuple[str, ...],
+    evidence: Path,
+    as_json: bool,
+) -> None:
+    """Add PATCH, a file or an allowed URL, to the queue of CAMPAIGN. `anvil round` then checks,
+    builds and scores it.
+
+    \b
+    Examples:
+      anvil submit campaign.toml faster.patch --by "$USER"
+      anvil submit campaign.toml --sha256 "$(sha256sum < faster.patch)" --by "$USER"
+    """
+    from anvil.intake import submitting
+    from anvil.intake.desk import open_desk
+    from anvil.report.progress import Lines
+    from anvil.review.verifying import digest_as_typed
+
+    if not all("=" in pair for pair in meta) or sum(map(len, meta)) > _MOST_METADATA:
+        raise BadInput(f"--meta takes KEY=VALUE, and {_MOST_METADATA:,} characters in all.")
+    metadata = dict(pair.encode(errors="replace").decode().split("=", 1) for pair in meta)
+    digest = None if sha256 is None else digest_as_typed(sha256, "--sha256")
+    desk = open_desk(campaign, evidence, create=True)
+    for note in desk.notes:
+        Lines().say(f"Note: {note}")
+    found, revealed = submitting.submit(desk, patch, by, digest, metadata)
+    digest, waits = found.submitted.patch_sha256, found.patch is None
+    if as_json:
+        answer = {"submission": found.number, "patch_sha256": digest, "state": found.state}
+        print_json({"intake": str(desk.path), **answer, "revealed": not waits})
+        return
+    say(f"Submission {found.number} is {'revealed' if revealed else 'committed'}: {digest}")
+    say(*["It keeps its place, and waits for its patch."] * waits, f"Intake: {desk.path}")

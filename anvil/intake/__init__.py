@@ -1,0 +1,1 @@
+"""Takes patches from a diff to a scored round. A round is an ordinary frozen campaign."""

@@ -1,0 +1,117 @@
+"""`anvil round`: moves the submissions along, then seats, runs and scores a round."""
+
+import secrets
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+
+from anvil import interrupts
+from anvil.decide.results import Results
+from anvil.errors import BadInput, NotRestored, Unfinished
+from anvil.evidence import files
+from anvil.evidence.bundle import SUMS, Bundle
+from anvil.evidence.reader import Reader
+from anvil.execute import run as executor
+from anvil.execute.attempts import Job
+from anvil.execute.progress import Display
+from anvil.execute.site import MOVED
+from anvil.formats import intake
+from anvil.intake import rounds
+from anvil.intake.desk import ROUNDS, Desk
+from anvil.intake.ledger import Round
+from anvil.intake.pipeline import Pipeline
+from anvil.typed import command_for
+
+_WATCH_S = 2
+_MOST_VOIDS = 3
+
+
+def round_folder(desk: Desk, number: int) -> Path:
+    return desk.path / ROUNDS / f"round-{number}"
+
+
+@attrs.define
+class Worker:
+    desk: Desk
+    display: Display
+    lock: Path | None = None
+    on_round: Callable[[intake.RoundClosed], None] = lambda _: None
+
+    def work(self, watch: bool) -> None:
+        desk, voids = self.desk, 0
+        if desk.source is None or not desk.source.is_dir():
+            raise BadInput(MOVED.replace("with --source DIR", "by its campaign file"))
+        for name, digest in desk.plan.inputs.items():
+            if (desk.source / name).exists() and desk.hasher.digest(desk.source / name) != digest:
+                raise BadInput(f"The pinned {name} has changed since this intake was opened.")
+        with desk.working():
+            pipeline = Pipeline(desk, desk.source, self.display.say)
+            while True:
+                if closed := self._once(pipeline):
+                    self.on_round(closed)
+                    voids = voids + 1 if closed.outcome.void else 0
+                if not watch:
+                    return
+                if voids >= _MOST_VOIDS:
+                    raise Unfinished(f"{voids} rounds in a row were void. Look at the host.")
+                time.sleep(0 if closed else _WATCH_S)
+
+    def _once(self, pipeline: Pipeline) -> intake.RoundClosed | None:
+        # An open round may have left the live service down, so it comes before any build.
+        if (this := self.desk.ledger().open_round) is None:
+            with interrupts.deferred():
+                pipeline.advance_all()
+                this = self._seat(pipeline)
+        if this is None:
+            return None
+        closed = self._run(this)
+        with self.desk.writing() as ledger:
+            self.desk.append(ledger, closed)
+        with interrupts.deferred():
+            pipeline.advance_all()
+        return closed
+
+    def _seat(self, pipeline: Pipeline) -> Round | None:
+        while seats := (ledger := self.desk.ledger()).next_seats():
+            if not all(map(pipeline.ensure_built, dict.fromkeys((None, ledger.leader, *seats)))):
+                continue
+            with self.desk.writing() as now:
+                if (now.next_seats(), now.leader) == (seats, ledger.leader):
+                    opened = intake.RoundOpened(
+                        round=len(now.rounds) + 1,
+                        seats=seats,
+                        leader=now.leader,
+                        seed=secrets.randbits(52),
+                    )
+                    self.desk.append(now, opened)
+                    return now.open_round
+        return None
+
+    def _run(self, this: Round) -> intake.RoundClosed:
+        desk, opened = self.desk, this.opened
+        plan, folder = rounds.plan_of(desk.plan, desk.rules, this), round_folder(desk, opened.round)
+        sources = {source.name: desk.store.get(source.content) for source in desk.sources}
+        if not folder.exists():
+            Bundle.create(folder, plan.canonical(), sources, None, []).remember_source(
+                desk.source or Path()
+            )
+        job = Job(bundle := Bundle(folder), desk.source, sources, None, desk.hasher, lock=self.lock)
+        self.display.say(
+            f"Round {opened.round}: {', '.join(plan.candidates)}, against {plan.incumbent}."
+        )
+        try:
+            executor.run(job, self.display)
+        except BadInput as error:
+            # Such as a build that has gone. Left open, this round would block every later one.
+            self.display.say(f"The round cannot go on: {error}")
+            executor.abandon(job, self.display)
+        if (bundle := Bundle(folder)).debts():
+            raise NotRestored(f"The host is not restored. First: {command_for('restore', folder)}")
+        return intake.RoundClosed(
+            round=opened.round,
+            plan_sha256=bundle.plan_sha256,
+            sums_sha256=files.digest(folder, SUMS),
+            outcome=rounds.outcome_of(Results(Reader(bundle).evidence()), desk.rules, opened.seats),
+        )

@@ -1,0 +1,146 @@
+"""A campaign's `[intake]` table: how patches to its one arm are taken, built and scored."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from anvil.errors import BadInput, suggest
+from anvil.formats.plan import Build, Intake, Plan
+from anvil.formats.units import Duration, OneOrMany, Portion, Table, Whole, show
+from anvil.formats.values import Setting, Variable
+from anvil.spec.container import Size
+from anvil.spec.document import Document, missing_file
+from anvil.spec.inherit import Sources, Written, refuse_secret
+from anvil.spec.recipe import Arguments, Text
+
+MAX_PATCH_BYTES = 64 * 1024 * 1024
+
+
+def _matching(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{show(text)} {advice}")
+        return text
+
+    return AfterValidator(check)
+
+
+class BuildTable(Table):
+    containerfile: Text | None = None
+    """Builds an image, with the patched checkout as its context."""
+    args: dict[Variable, Setting] = {}
+    """Its build arguments."""
+    registry: (
+        Annotated[str, _matching(r"\w[\w.:-]*(/[\w.-]+)+", 'is not like "host/team/engine".')]
+        | None
+    ) = None
+    """Where each image is pushed, tagged with its patch's hash."""
+    command: Annotated[Arguments, Field(min_length=1)] | None = None
+    """Or: runs in the patched checkout, under bubblewrap. The engine then runs there too."""
+    reads: OneOrMany[Annotated[str, _matching("/.+", "is not an absolute path.")]] = []
+    """What that command and the engine may read, besides /usr."""
+    timeout: Duration = Field("1h", validate_default=True)
+    memory: Size = Field("32g", validate_default=True)
+
+
+class IntakeTable(Table):
+    repository: Annotated[str, _matching(r"[^-].*", "is not a repository.")]
+    """A git URL, or a path."""
+    commit: Annotated[str, _matching(r"[0-9a-f]{40}|[0-9a-f]{64}", "is not a whole commit hash.")]
+    allow: Annotated[OneOrMany[Text], Field(min_length=1)]
+    """The paths that a patch may touch, as patterns of .gitignore from the repository's root."""
+    deny: OneOrMany[Text] = []
+    fetch_from: OneOrMany[
+        Annotated[
+            str, _matching(r"https?://[^/@?#\s]+/([^?#\s]*/)?", "is not a URL that ends in /.")
+        ]
+    ] = []
+    """A patch may be fetched from below these URLs."""
+    max_patch_size: Size = Field("1m", validate_default=True)
+    max_files: Annotated[Whole, Field(ge=1, le=10_000)] = 200
+    build: BuildTable
+    seats: Annotated[Whole, Field(ge=1, le=60)] = 4
+    """Submissions in a round, besides the leader and the baseline."""
+    score: Text | None = None
+    """The min_gain gate that scores a submission. Default: the only one."""
+    max_drift: Portion = 0.10
+    """A round is void where the baseline's blocks differ by more than this."""
+
+
+def _bytes(size: str) -> int:
+    return int(size.removesuffix("k")) * 1024
+
+
+def _score(table: IntakeTable, plan: Plan, document: Document) -> str:
+    gains = [name for name, gate in plan.gates.items() if gate.kind == "min_gain"]
+    name = table.score or (gains[0] if len(gains) == 1 else "")
+    if name not in gains:
+        raise document.error(("intake", "score"), f"Name a min_gain gate. {suggest(name, gains)}")
+    for cell in (cell for cell in plan.cells if cell.id in plan.gates[name].cells):
+        if not cell.fixed_length:
+            message = "A score needs equal token counts. Set fixed_length = true."
+            raise document.error(("workloads", cell.workload), message)
+    return name
+
+
+def _why_unfit(plan: Plan, build: BuildTable) -> str | None:
+    engine = plan.arms[plan.incumbent].engine
+    if len(plan.arms) > 1:
+        return "The submissions are the other arms. Keep one, whose recipe runs every build."
+    if engine.urls or bool(engine.container) != bool(build.containerfile):
+        return "A containerfile needs a recipe with an image, and a build command one without."
+    if engine.pass_env or engine.secret_variables:
+        return "Submitted code gets no secrets. Remove pass_env, api_key_env and header_env."
+    mounts = engine.container.mounts if engine.container else ()
+    if any("ro" not in (mount.options or "").split(",") for mount in mounts):
+        return "One submission could change what another reads. End each mount in :ro."
+    if build.command and engine.gpus and engine.replicas > 1:
+        return "Under bubblewrap, replicas cannot be given a GPU each. Build an image."
+    return None
+
+
+def with_intake(
+    plan: Plan, table: IntakeTable, sources: Sources, digest: Callable[[Path], str]
+) -> Plan:
+    document, build = sources.campaign.document, table.build
+
+    def error(message: str, *key: str) -> BadInput:
+        return document.error(key, message)
+
+    if bool(build.containerfile) == bool(build.command):
+        raise error("Give either a containerfile or a command.", "intake", "build")
+    for key in ("reads",) if build.containerfile else ("args", "registry"):
+        if getattr(build, key):
+            raise error("This has no effect on this kind of build.", "intake", "build", key)
+    refuse_secret(Written(build.command or [], sources.campaign, ("intake", "build", "command")))
+    for name, value in build.args.items():
+        refuse_secret(Written(value, sources.campaign, ("intake", "build", "args", name)))
+    if why := _why_unfit(plan, build):
+        raise error(why, "arms", plan.incumbent)
+    if plan.is_scout:
+        raise error("The lead changes only on a shown win, which takes 3 blocks.", "blocks")
+    if _bytes(table.max_patch_size) > MAX_PATCH_BYTES:
+        raise error("This is over the limit of 64m.", "intake", "max_patch_size")
+    inputs, file = (
+        dict(plan.inputs),
+        build.containerfile and sources.locate(build.containerfile, "."),
+    )
+    if file and not os.path.isfile(sources.root / file):
+        raise error(missing_file(sources.root / file), "intake", "build", "containerfile")
+    inputs |= {file: digest(sources.root / file)} if file else {}
+    intake = Intake(
+        **table.model_dump(exclude={"build", "score", "max_patch_size"}),
+        max_patch_bytes=_bytes(table.max_patch_size),
+        score=_score(table, plan, document),
+        build=Build(
+            **build.model_dump(include={"args", "registry", "command", "reads"}),
+            containerfile=file,
+            timeout_s=build.timeout,
+            memory_bytes=_bytes(build.memory),
+        ),
+    )
+    return plan.model_copy(update={"intake": intake, "inputs": inputs})

@@ -1,0 +1,51 @@
+"""The shipped example of an intake, copied into a lab."""
+
+import shutil
+import subprocess
+import tomllib
+
+import tomli_w
+
+from anvil.intake import submitting
+from anvil.intake.desk import open_desk
+from tests.support.lab import ROOT
+
+EXAMPLE = ROOT / "examples/patch-rounds"
+BOXED = {"command": ["python3", "-m", "toy.prepare"], "timeout": "2m"}
+
+
+def patch_file(name):
+    return next(EXAMPLE.glob(f"patches/?-{name}.patch"))
+
+
+def example(lab, build=None, change=lambda campaign: None):
+    """With `build`, a command under bubblewrap. Its margins are for a busy machine."""
+    shutil.copytree(
+        EXAMPLE,
+        lab.folder,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns("engine.git", "evidence"),
+    )
+    subprocess.run([lab.folder / "make-repository"], check=True, capture_output=True)
+    campaign, recipe = (
+        tomllib.loads((lab.folder / n).read_text()) for n in ("campaign.toml", "engine.toml")
+    )
+    campaign["intake"]["max_drift"] = "100%"
+    campaign["gates"]["between-chunks"]["max"] = campaign["gates"]["first-output"]["max"] = 20_000
+    for gate in campaign["gates"].values():
+        gate["waive"] = ["client-saturated"]
+    if build:
+        campaign["intake"]["build"] = build
+        del recipe["engine"]["image"], recipe["engine"]["memory"]
+    change(campaign)
+    lab.write("engine.toml", recipe)
+    lab.path.write_text(tomli_w.dumps(campaign))
+    return open_desk(lab.path, lab.folder / "evidence", create=True)
+
+
+def submit(desk, *names, by="team"):
+    return [submitting.submit(desk, str(patch_file(name)), by, None, {})[0] for name in names]
+
+
+def states(desk):
+    return [found.state for found in desk.ledger().submissions.values()]
