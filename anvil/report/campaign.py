@@ -1,0 +1,66 @@
+"""The HTML report of one campaign."""
+
+from collections.abc import Iterator
+
+from anvil.evidence.bundle import Bundle
+from anvil.formats.journal import Object
+from anvil.formats.summary import FaultRow
+from anvil.report import recipes, suites, values
+from anvil.report.cells import Cells, sources
+from anvil.report.outline import limitations, outline, status_of
+from anvil.report.page import render
+from anvil.report.plots import gains, latency, load, machine, time_order
+from anvil.report.plots.figure import Backing
+from anvil.review.opening import Opened
+
+_MOST_LOGS = 10
+_LOG_BYTES = 3000
+
+
+def _faults(faults: list[FaultRow], bundle: Bundle | None) -> Iterator[tuple[FaultRow, str | None]]:
+    """Each with the end of its engine's log."""
+    for fault in faults[:_MOST_LOGS]:
+        if bundle and fault.log and fault.log.path not in bundle.withheld:
+            log = bundle.store.get(Object(sha256=fault.log.sha256))
+            yield fault, log[-_LOG_BYTES:].decode(errors="replace")
+        else:
+            yield fault, None
+
+
+def campaign_page(found: Opened) -> str:
+    summary, cells = found.summary, Cells(found.summary)
+    performance = (
+        load.frontier(cells),
+        load.scaling(cells),
+        latency.cold_and_warm(cells),
+        latency.distributions(cells, found.bundle),
+        time_order.blocks(cells),
+        time_order.windows(cells),
+        machine.acceptance(cells),
+        machine.gpus(cells),
+    )
+    failed, failed_count = suites.failed_cases(summary, found.bundle)
+    return render(
+        "campaign/page.html",
+        found=found,
+        summary=summary,
+        cells=cells,
+        top=outline(found, cells.incumbent),
+        forests=list(gains.forests(cells)),
+        performance=[figure for figure in performance if figure.panels],
+        grid=suites.pass_grid(summary, cells.incumbent),
+        maps=list(suites.depth_maps(summary)),
+        failed=failed,
+        failed_count=failed_count,
+        differences=recipes.differences(summary, cells.incumbent),
+        setting=recipes.setting(summary),
+        faults=list(_faults(summary.faults, found.bundle)),
+        limitations=limitations(summary),
+        names={s.content.path: s.name for s in found.bundle.created.sources}
+        if found.bundle
+        else {},
+        backing=Backing.of,
+        sources=sources,
+        status_of=status_of,
+        label_of=values.label_of,
+    )

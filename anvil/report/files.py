@@ -1,0 +1,77 @@
+"""Writes a report, in the format that its name asks for. It appears whole, or not at all."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from anvil.errors import BadInput
+from anvil.evidence import files
+from anvil.evidence.bundle import FOLDERS, JOURNAL, SUMS
+from anvil.importing.manifest import SOURCES
+from anvil.report import spreadsheet
+from anvil.report.junit import junit
+from anvil.report.markdown import markdown
+from anvil.review.opening import Opened
+
+FORMATS = {".html": "html", ".md": "markdown", ".csv": "csv", ".xml": "junit"}
+
+
+def _sealing(target: Path) -> Path | None:
+    """The bundle that would no longer verify."""
+    place = target.parent.resolve() / target.name
+    for folder in place.parents:
+        name = place.relative_to(folder)
+        has_sums = (folder / SUMS).is_file()
+        if name.parts[0] in (*FOLDERS, SOURCES) and (has_sums or (folder / JOURNAL).exists()):
+            return folder
+        if has_sums:
+            lines = os.fsdecode((folder / SUMS).read_bytes()).splitlines()
+            if any(Path(line[66:]) == name for line in lines):
+                return folder
+    return None
+
+
+def format_for(target: Path, per_request: bool = False) -> str:
+    """Refuses a target that no report should be written to."""
+    if (kind := FORMATS.get(target.suffix.lower())) is None:
+        raise BadInput(f"The report's name must end in one of {', '.join(FORMATS)}: {target}")
+    if per_request and kind != "csv":
+        raise BadInput(f"--per-request makes a CSV file, and {target} does not end in .csv.")
+    if not target.parent.is_dir():
+        raise BadInput(f"{target} is in no folder that exists. Name another with -o.")
+    if target.exists() and not target.is_file():
+        raise BadInput(f"{target} is there, and is not a plain file. Name another with -o.")
+    if bundle := _sealing(target):
+        raise BadInput(f"{target} is among the sealed files of {bundle}. Name another with -o.")
+    return kind
+
+
+def _pieces(found: Opened, kind: str, per_request: bool) -> Iterable[str]:
+    if kind == "html":
+        from anvil.report.campaign import campaign_page  # matplotlib takes a while to load
+
+        return [campaign_page(found)]
+    if kind != "csv":
+        return [markdown(found) if kind == "markdown" else junit(found)]
+    if not per_request:
+        return [spreadsheet.by_cell(found.summary)]
+    if found.bundle is None:
+        raise BadInput(f"{found.path} has no raw records of anvil's. Leave out --per-request.")
+    return spreadsheet.by_request(found.summary, found.bundle)
+
+
+def write_report(found: Opened, target: Path, per_request: bool = False) -> None:
+    kind = format_for(target, per_request)
+    if target.exists() and found.path.exists() and target.samefile(found.path):
+        raise BadInput(f"{target} is what the report is made from. Name another with -o.")
+    pieces, draft = _pieces(found, kind, per_request), files.temporary_beside(target)
+    try:
+        with draft.open("x", encoding="utf-8", newline="") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(target)) from None
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The figures of a report, drawn by matplotlib as inline SVG that the stylesheet colours."""

@@ -1,0 +1,19 @@
+"""The figures of each request behind a row of the summary."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from anvil.evidence.bundle import Bundle
+from anvil.formats.journal import Object
+from anvil.formats.records import Request
+from anvil.formats.summary import CellRow
+from anvil.report.cells import sources
+from anvil.review.contents import request_row
+
+
+def requests_of(bundle: Bundle, row: CellRow) -> Iterator[dict[str, Any]]:
+    cell = next(cell for cell in bundle.plan.cells if cell.id == row.cell)
+    for pin in sources([row]):
+        for record in bundle.store.lines(Object(sha256=pin.sha256), Request):
+            figures = request_row(record, cell.exact_words, cell.is_open_loop)
+            yield figures | {"evidence_sha256": pin.sha256}
