@@ -36,22 +36,21 @@ def status_of(gate: GateRow) -> Status:
 
 def _verdict(summary: Summary, incumbent: str) -> tuple[Status, str, str]:
     decision = summary.decision
-    names = wording.some(list(decision.candidates))
+    standing = [name for name, verdict in decision.candidates.items() if verdict != "reject"]
+    names = wording.some(standing or list(decision.candidates))
     if decision.verdict == "promote":
         does = "would replace" if summary.simulated else "may replace"
         return "pass", "Promote", f"{decision.winner or 'A candidate'} {does} {incumbent}"
     if decision.verdict == "reject":
-        return "fail", "Reject", f"Keep {incumbent}, not {names or 'the candidate'}"
+        who = names if len(decision.candidates) == 1 else "each candidate"
+        return "fail", "Reject", f"Keep {incumbent}: {who} failed a gate"
     if decision.verdict is None:
         labels = ", ".join(decision.decision_labels) or "nothing"
         return "inconclusive", "No verdict", f"Its authors recorded: {labels}"
     if not names:
         return "inconclusive", "Inconclusive", f"There is no candidate to compare with {incumbent}"
-    return (
-        "inconclusive",
-        "Inconclusive",
-        f"It is not shown that {names} should replace {incumbent}",
-    )
+    who = f"any of {names}" if len(standing) > 1 else names
+    return "inconclusive", "Inconclusive", f"It is not shown that {who} should replace {incumbent}"
 
 
 def _reasons(summary: Summary) -> list[GateRow]:

@@ -10,7 +10,7 @@ import msgspec
 
 from anvil.evidence.bundle import Bundle
 from anvil.formats.journal import Object
-from anvil.formats.records import Transcript
+from anvil.formats.records import Transcript, Turn
 from anvil.formats.summary import Observation, Pin, QualityRow, Summary
 from anvil.report.conversation import Said, conversation
 from anvil.report.quality import Pooled, quality_grid
@@ -80,11 +80,19 @@ def depth_maps(summary: Summary) -> Iterator[Grid]:
             )
 
 
-def _said(transcript: Transcript) -> list[Said]:
-    said = list(conversation(msgspec.to_builtins(transcript.turns)))
+def _said(turns: list[Turn]) -> list[Said]:
+    said = list(conversation(msgspec.to_builtins(turns)))
     if (extra := len(said) - _MOST_MESSAGES) > 0:
         said[2 : 2 + extra] = [("left out", f"{extra} messages. anvil show prints them all.")]
     return [(who, clipped(text, _MOST_CHARACTERS)) for who, text in said]
+
+
+def _turns(stored: list[Transcript], case_id: str) -> list[Turn]:
+    by_id = {each.case_id: each.turns for each in stored}
+    # A round of concurrent requests is one transcript, and its marks are numbered from 1.
+    if case_id not in by_id and (one := re.fullmatch(r"(.+)\.(\d+)(-r\d+)", case_id)):
+        return by_id.get(one[1] + one[3], [])[int(one[2]) - 1 : int(one[2])]
+    return by_id.get(case_id, [])
 
 
 def failed_cases(summary: Summary, bundle: Bundle | None) -> tuple[list[FailedCase], int]:
@@ -98,13 +106,8 @@ def failed_cases(summary: Summary, bundle: Bundle | None) -> tuple[list[FailedCa
 
     def case(row: QualityRow, seen: Observation) -> FailedCase:
         stored = [each for pin in _pins([row]) for each in transcripts(pin.sha256)]
-        # A case with several marks names each by adding to its own name.
-        name = seen.case_id or ""
-        own = [t for t in stored if t.case_id == name] or [
-            t for t in stored if re.fullmatch(re.escape(t.case_id).replace(r"\-r", r"\W.*-r"), name)
-        ]
-        if own and own[0].turns:
-            return FailedCase(row, seen, _said(own[0]), None)
+        if turns := _turns(stored, seen.case_id or ""):
+            return FailedCase(row, seen, _said(turns), None)
         why = "is withheld" if bundle and row.artifact in bundle.withheld else "was not kept"
         return FailedCase(row, seen, [], f"Its transcript {why if bundle else 'is not here'}.")
 

@@ -69,9 +69,16 @@ def test_margins_lie_where_the_gates_put_them():
     assert places(ungated, "margin") == []
 
 
+def test_a_huge_loss_runs_off_the_scale_and_keeps_its_figure():
+    _, latency, *_ = next(gains.forests(Cells(decided(speed=0.02)))).panels
+    text = Page(latency.draw()).text
+    assert text.startswith("-100%")
+    assert "-4,900.0%" in text
+
+
 def test_a_rejection_says_which_gates_failed(page):
     first = page(decided(speed=0.5)).first_screen
-    assert "Reject Keep old, not new" in first
+    assert "Reject Keep old: new failed a gate" in first
     assert "even the upper bound is below 5%" in first
     assert "candidate-health" not in first
 

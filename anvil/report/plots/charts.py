@@ -20,6 +20,7 @@ _DASHES = ("--", "-", "-.", ":")
 _ROW, _BELOW = 35, 42
 _ROW_CHARACTERS = 59
 _MOST_TICKS = 7
+_LEAST_REACH = 0.05
 
 
 @attrs.frozen
@@ -29,6 +30,7 @@ class Axis:
     log: bool = False
     zero: bool = True  # the scale includes it
     ticks: Sequence[float] = ()
+    floor: float = -math.inf  # what lies below is drawn as an arrow, and squashes nothing
 
     def shown(self, value: float, _position: object = None) -> str:
         if self.percent:
@@ -101,7 +103,9 @@ def rows_chart(title: str, rows: Sequence[Row], axis: Axis, scale: Sequence[Row]
 
     def draw(figure: "Figure") -> None:
         axes = figure.add_axes((0, _BELOW / height, 1, 1 - _BELOW / height), yticks=[])
-        low, high = limits([value for row in scale or rows for value in row.extent])
+        low, high = limits([max(at, axis.floor) for row in scale or rows for at in row.extent])
+        if axis.percent and high - low < _LEAST_REACH:  # or noise would look like a large change
+            low, high = -_LEAST_REACH, _LEAST_REACH
         low = min(low, -0.04 * high)
         axes.set(xlim=(low, high), ylim=(len(rows), 0), xlabel=axis.label)
         axes.spines["bottom"].set_visible(False)
@@ -125,6 +129,9 @@ def rows_chart(title: str, rows: Sequence[Row], axis: Axis, scale: Sequence[Row]
             if ticks := [*(row.span or ()), *row.others]:
                 axes.plot(ticks, [y] * len(ticks), "|", color=look["color"], markersize=9)
             axes.plot([row.value], [y], **look, markersize=9 if row.pooled else 6.5)
+            if min(row.extent) < low:
+                arrow: dict[str, Any] = look | {"marker": "<", "clip_on": False}
+                axes.plot([low], [y], **arrow)
             at, note = 1 - (index + 0.39) * _ROW / height, line(row.note, 36)
             figure.text(0.003, at, clipped(line(row.label), _ROW_CHARACTERS - len(note)))
             figure.text(0.997, at, note, ha="right", color=COLOUR["muted"])

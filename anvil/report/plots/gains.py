@@ -19,7 +19,7 @@ from anvil.report.plots.figure import (
 from anvil.report.values import bounds, gain_text, number, title_of
 
 _MOST_PANELS = 160  # over all candidates, which keeps the page small
-_AXIS = Axis("Gain over the incumbent (%); right is better", percent=True)
+_AXIS = Axis("Gain over the incumbent (%); right is better", percent=True, floor=-1)
 
 
 def _panels(cells: Cells, arm: str, metric: str) -> list[Panel]:
@@ -35,7 +35,7 @@ def _panels(cells: Cells, arm: str, metric: str) -> list[Panel]:
             rows.append((attrs.evolve(row, margins=[margin.gain]), ()))
     gains = cells.gains[arm, metric]
     if many := len(gains) > ROWS_IN_PANEL:
-        gains = sorted(gains, key=lambda each: each.gain.estimate)
+        gains = sorted(gains, key=lambda each: bounds(each.gain) or (each.gain.estimate,))
     for each in gains:
         row = Row(
             each.cell,
@@ -54,7 +54,7 @@ def _panels(cells: Cells, arm: str, metric: str) -> list[Panel]:
         for m in margins.values()
     ]
     none = ["No margin applies."] if cells.margins else []
-    note = " ".join([*(notes or none), *["Worst first."] * many])
+    note = " ".join([*(notes or none), *["Lowest first."] * many])
     return row_panels(title_of(metric), rows, _AXIS, note)
 
 
