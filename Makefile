@@ -32,7 +32,7 @@ example: $(VENV)/.anvil
 	rm -rf evidence/.fresh
 	$(BIN)/anvil demo --evidence evidence/.fresh
 	test -d evidence/.fresh/demo-q8_0-vs-f16-*
-	rm -rf evidence/example evidence/.fresh/*/local.json
+	rm -rf evidence/example evidence/.fresh/*/local.json evidence/.fresh/*/report.html
 	mv evidence/.fresh/* evidence/example
 	rmdir evidence/.fresh
 

@@ -14,9 +14,10 @@ from anvil.execute.jobs import job_for
 from anvil.formats.journal import Verdict
 from anvil.formats.summary import Summary
 from anvil.intake.audit import audit_intake
+from anvil.report.files import leave_report
 from anvil.report.progress import Lines, Silence
 from anvil.review import verifying
-from anvil.review.opening import opened
+from anvil.review.opening import just_decided, opened
 from anvil.typed import command_for
 
 __all__ = [
@@ -88,6 +89,7 @@ def run(
     )
     job = executor.again(job, shown) if again else job
     summary, path = executor.run(job, shown), job.bundle.path
+    leave_report(just_decided(path, summary), shown.say)
     if Bundle(path).debts():
         raise NotRestored(f"The host is not restored. To see why: {command_for('restore', path)}")
     return Result(

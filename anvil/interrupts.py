@@ -14,6 +14,12 @@ _requested = False
 _waiting = False
 _shielded = False
 _expired = False
+_hung_up = False
+
+
+def hung_up() -> bool:
+    """Whether it was only the terminal going away that interrupted."""
+    return _hung_up
 
 
 def requested() -> bool:
@@ -30,8 +36,9 @@ def check() -> None:
         raise KeyboardInterrupt
 
 
-def _on_signal(_number: int, _frame: FrameType | None) -> None:
-    global _requested, _waiting
+def _on_signal(number: int, _frame: FrameType | None) -> None:
+    global _requested, _waiting, _hung_up
+    _hung_up = number == signal.SIGHUP and (_hung_up or not _requested)
     _requested = True
     if _waiting and not _shielded:
         _waiting = False

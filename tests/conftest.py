@@ -20,6 +20,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Each process would otherwise start a maths thread for every core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Drawing takes a second of each run, and has tests of its own.
+os.environ["ANVIL_NO_REPORT"] = "1"
 # The tests start anvil some hundreds of times, and should not compile it each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 

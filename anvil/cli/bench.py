@@ -8,7 +8,7 @@ from anvil.cli.output import (
     evidence_option,
     json_option,
     run_status,
-    show_decision,
+    show_result,
 )
 from anvil.cli.run import carry_out
 
@@ -81,5 +81,5 @@ def bench(
     }
     campaign = for_bench(urls, model, api_key_env, asked, blocks, save, evidence)
     summary, bundle = carry_out(attempts.freeze(campaign, evidence))
-    show_decision(summary, bundle, as_json, {"campaign": str(campaign)})
+    show_result(summary, bundle, as_json, {"campaign": str(campaign)})
     return run_status(summary, bundle, check)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from anvil.cli.output import evidence_option, json_option, run_status, show_decision
+from anvil.cli.output import evidence_option, json_option, run_status, show_result
 from anvil.cli.run import carry_out
 from anvil.typed import command_for
 
@@ -30,7 +30,7 @@ def demo(simulated: bool, evidence: Path, as_json: bool) -> int:
     prepared = freeze_demo(simulated, evidence, Lines().say)
     summary, bundle = carry_out(prepared.job)
     more = {"campaign": str(prepared.campaign), "fallback_reason": prepared.fallback_reason}
-    show_decision(summary, bundle, as_json, more)
+    show_result(summary, bundle, as_json, more)
     if not as_json:
         console = make_console()
         if prepared.fallback_reason:

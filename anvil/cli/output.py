@@ -93,6 +93,27 @@ def show_decision(
     console.print(plain(f"Bundle: {bundle}"), soft_wrap=True)
 
 
+def show_result(
+    summary: "Summary", bundle: Path, as_json: bool, more: Mapping[str, object] | None = None
+) -> None:
+    """How every run ends: with its report, and its decision."""
+    from anvil.report.files import leave_report
+    from anvil.report.progress import Lines
+    from anvil.review.opening import just_decided
+
+    found = just_decided(bundle, summary)
+    report = leave_report(found, Lines().say)
+    show_decision(
+        summary,
+        bundle,
+        as_json,
+        {"report": report and str(report), **(more or {})},
+        found.promotions,
+    )
+    if report and not as_json:
+        say(f"Report: {report}")
+
+
 def run_status(summary: "Summary", bundle: Path, check: bool) -> int:
     from anvil.errors import NotRestored
     from anvil.evidence.bundle import Bundle

@@ -20,7 +20,7 @@ from anvil.cli.output import json_option, print_json, say
 @json_option
 def report(bundle: Path, output: Path, per_request: bool, as_json: bool) -> None:
     """Verify BUNDLE and write its report as one file. BUNDLE may also be an archive, imported
-    results or a bare summary.
+    results, a bare summary or an intake.
 
     \b
     Examples:
@@ -29,10 +29,21 @@ def report(bundle: Path, output: Path, per_request: bool, as_json: bool) -> None
       anvil report evidence/example -o requests.csv --per-request
       anvil report evidence/example -o gates.xml
     """
+    from anvil.evidence.foreign.ownership import is_intake
     from anvil.report.files import format_for, write_report
     from anvil.review.opening import opened
 
     kind = format_for(output, per_request)
+    if is_intake(bundle):
+        from anvil.intake.board import write_page
+
+        write_page(bundle, output)
+        answer = {"report": str(output), "format": kind, "bytes": output.stat().st_size}
+        if as_json:
+            print_json(answer)
+        else:
+            say(f"Report: {output}")
+        return
     with opened(bundle, allow_bare=True) as found:
         write_report(found, output, per_request)
     if as_json:

@@ -1,3 +1,4 @@
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,12 +12,14 @@ from anvil.cli.output import (
     print_json,
     run_status,
     say,
-    show_decision,
+    show_result,
     source_option,
 )
+from anvil.errors import BadInput
 from anvil.typed import command_for
 
 if TYPE_CHECKING:
+    from anvil.away.place import Place
     from anvil.execute.attempts import Job
     from anvil.formats.summary import Summary
 
@@ -27,6 +30,31 @@ if TYPE_CHECKING:
 @click.option("--again", is_flag=True, help="Start a new attempt, which lists the earlier ones.")
 @click.option("--rehearse", is_flag=True, help="Walk the campaign on the simulator, shortened.")
 @click.option("--dry-run", is_flag=True, help="Print each command that would run, and run none.")
+@click.option(
+    "--block",
+    "blocks",
+    type=click.IntRange(1),
+    multiple=True,
+    metavar="N",
+    help="Run only this block, for anvil merge. May be repeated.",
+)
+@click.option(
+    "--on", multiple=True, metavar="WHERE", help="slurm, or ssh://HOST, which may be repeated."
+)
+@click.option(
+    "--remote-anvil", default="anvil", metavar="COMMAND", help="What starts anvil on an SSH host."
+)
+@click.option(
+    "--site",
+    type=click.Path(path_type=Path),
+    envvar="ANVIL_SITE",
+    metavar="FILE",
+    help="Slurm's settings. Default: ANVIL_SITE.",
+)
+@click.option("--partition", metavar="NAME", help="For Slurm.")
+@click.option("--account", metavar="NAME", help="For Slurm.")
+@click.option("--gpus", metavar="N", help="For Slurm: the GPUs of each block's job.")
+@click.option("--time-limit", metavar="TIME", help="For Slurm: of each block's job, such as 2h.")
 @source_option
 @lock_option
 @click.option(
@@ -43,11 +71,16 @@ def run(
     again: bool,
     rehearse: bool,
     dry_run: bool,
+    blocks: tuple[int, ...],
+    on: tuple[str, ...],
+    remote_anvil: str,
+    site: Path | None,
     source: Path | None,
     lock: Path | None,
     workers: int | None,
     check: bool,
     as_json: bool,
+    **slurm: str | None,
 ) -> int:
     """Freeze if need be, run every block, restore the host, and decide.
 
@@ -58,19 +91,67 @@ def run(
       anvil run campaigns/simulated.toml
       anvil run campaigns/simulated.toml --again --check
       anvil run campaigns/speculation.toml --rehearse
+      anvil run campaigns/speculation.toml --on ssh://lab-1 --on ssh://lab-2
+      anvil run campaigns/speculation.toml --on slurm --gpus 1 --time-limit 3h
     """
     import attrs
 
-    from anvil.evidence.bundle import Bundle
-    from anvil.evidence.history import promotions
     from anvil.execute.jobs import job_for
 
+    if blocks and (on or again or check or rehearse):
+        raise BadInput(
+            "--block decides nothing, so --on, --again, --check and --rehearse do not fit."
+        )
+    if "slurm" not in on and any(slurm.values()):
+        raise BadInput("--partition, --account, --gpus and --time-limit need --on slurm.")
+    places = _places(on, remote_anvil, site, slurm)
     if dry_run:
         return _dry_run(target, source, as_json)
     job = job_for(target, evidence, source, rehearse)
-    summary, bundle = carry_out(attrs.evolve(job, workers=workers, lock=job.lock or lock), again)
-    show_decision(summary, bundle, as_json, promotions=promotions(Bundle(bundle).acts()))
+    job = attrs.evolve(job, workers=workers, lock=job.lock or lock)
+    if blocks:
+        return _some_blocks(job, blocks, as_json)
+    summary, bundle = carry_out(job, again, places)
+    show_result(summary, bundle, as_json)
     return run_status(summary, bundle, check)
+
+
+def _places(
+    on: Sequence[str], program: str, site: Path | None, slurm: Mapping[str, str | None]
+) -> Sequence["Place"]:
+    if not on:
+        return []
+    from anvil.away.slurm import Slurm
+    from anvil.away.slurm_site import read_site
+    from anvil.away.ssh import Ssh
+
+    places = [
+        Slurm(read_site(site, slurm)) if each == "slurm" else Ssh(each, program) for each in on
+    ]
+    if len({place.name for place in places}) < len(places):
+        raise BadInput("--on names one place twice. A host runs one block at a time.")
+    return places
+
+
+def _some_blocks(job: "Job", blocks: Sequence[int], as_json: bool) -> int:
+    from anvil.execute.run import run_blocks
+    from anvil.report.progress import display
+
+    with display() as shown:
+        finished = run_blocks(job, blocks, shown)
+    failed = sorted(set(blocks) - set(finished))
+    if as_json:
+        answer = {"bundle": str(job.bundle.path), "plan_sha256": job.bundle.plan_sha256}
+        print_json(answer | {"finished": finished, "not_finished": failed})
+    else:
+        say(
+            *(
+                f"Block {n} {'has not finished' if n in failed else 'is in'}."
+                for n in sorted(blocks)
+            )
+        )
+        say(f"Next: anvil merge BUNDLE {job.bundle.path}")
+    return 0
 
 
 def _dry_run(target: Path, source: Path | None, as_json: bool) -> int:
@@ -98,7 +179,9 @@ def _dry_run(target: Path, source: Path | None, as_json: bool) -> int:
     return 0
 
 
-def carry_out(job: "Job", again: bool = False) -> tuple["Summary", Path]:
+def carry_out(
+    job: "Job", again: bool = False, places: Sequence["Place"] = ()
+) -> tuple["Summary", Path]:
     from anvil.errors import Unfinished
     from anvil.execute import run as executor
     from anvil.formats.journal import PartOpened
@@ -115,8 +198,13 @@ def carry_out(job: "Job", again: bool = False) -> tuple["Summary", Path]:
         else:
             shown.say(f"Running {bundle.path}")
         try:
+            if places:
+                from anvil.away.dispatch import Dispatch
+
+                return Dispatch(job, places, shown.say).to_the_end(), bundle.path
             return executor.run(job, shown), bundle.path
         except (KeyboardInterrupt, OSError, Unfinished):
             if bundle.all(PartOpened) and not bundle.seal:
-                shown.say(f"What was done is kept. To resume: {command_for('run', bundle.path)}")
+                how = "repeat this command" if places else command_for("run", bundle.path)
+                shown.say(f"What was done is kept. To resume: {how}")
             raise

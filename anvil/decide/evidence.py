@@ -61,6 +61,7 @@ class Part:
     run: int
     sha256: str
     host: journal.Host | None
+    sent: tuple[int, str] = (0, "")  # which sending of its block, and when it began
     host_id: str | None = None
     taken: str | None = None
     seconds: float = 0
@@ -80,14 +81,26 @@ class Evidence:
     created: journal.Created
     parts: tuple[Part, ...]
     dropped: dict[str, journal.Dropped] = attrs.Factory(dict)
+    lost: tuple[journal.Returned, ...] = ()
     taken: tuple[journal.HostTaken, ...] = ()
     restored: tuple[journal.Restored, ...] = ()
     post_hoc: bool = False  # the plan's gates are not the frozen ones
 
     def counted(self) -> dict[int, Part]:
-        """For each block, the earliest run that finished. Its figures are the block's figures."""
-        finished = [part for part in self.parts if part.outcome == "finished"]
-        return {part.block: part for part in sorted(finished, key=lambda p: (p.block, -p.run))}
+        """For each block, the earliest sent that finished. Its figures are the block's figures."""
+        counted: dict[int, Part] = {}
+        for part in sorted(self.parts, key=lambda part: (part.block, part.sent, part.run)):
+            if part.outcome == "finished":
+                counted.setdefault(part.block, part)
+        return counted
+
+    def to_do(self) -> list[int]:
+        counted = self.counted()
+        return [block for block in range(1, self.plan.blocks + 1) if block not in counted]
+
+    def has_failed_twice(self, block: int) -> bool:
+        faulted = sum((part.block, part.outcome) == (block, "faulted") for part in self.parts)
+        return faulted + sum(each.block == block for each in self.lost) > 1
 
     def launches(self, arm: str) -> list[tuple[Part, Launch]]:
         """Every launch of an arm, in runs that did not finish too."""

@@ -160,6 +160,16 @@ def comparisons(results: Results) -> Iterator[summary.Comparison]:
 
 
 def faults(results: Results) -> Iterator[summary.FaultRow]:
+    for lost in results.evidence.lost:
+        yield summary.FaultRow(
+            arm=None,
+            block=lost.block,
+            run=None,
+            blame="infrastructure",
+            code="lost",
+            message=lost.detail,
+            log=None,
+        )
     for part in results.evidence.parts:
         for launch in part.launches.values():
             if fault := launch.fault:
@@ -180,7 +190,7 @@ def failures(results: Results) -> Iterator[str]:
         yield from (f"In {followed.name}: {line}" for line in followed.failures)
     for fault in faults(results):
         whose = "" if fault.blame == "arm" else f" (blame: {fault.blame})"
-        yield f"{fault.arm}, block {fault.block}{whose}: {fault.message}"
+        yield f"{fault.arm or 'every arm'}, block {fault.block}{whose}: {fault.message}"
     groups: dict[tuple[str, str, str], list[str]] = {}
     for part in results.evidence.parts:
         for arm, launch in part.launches.items():

@@ -139,6 +139,16 @@ class Bundle:
         closed = self.all(journal.PartClosed)
         return [part.sha256 for part in closed if part.block == block and part.run < run]
 
+    def ran_as(self, block: int, run: int) -> int | None:
+        opened = self.all(journal.PartOpened)
+        return next(
+            (part.ran_as for part in opened if (part.block, part.run) == (block, run)), None
+        )
+
+    def away(self) -> list[journal.Sent]:
+        back = {(each.ticket, each.block) for each in self.all(journal.Returned)}
+        return [sent for sent in self.all(journal.Sent) if (sent.ticket, sent.block) not in back]
+
     def is_being_written(self) -> bool:
         with (self.path / JOURNAL).open("rb") as file:
             return not _flock(file, fcntl.LOCK_SH)
@@ -187,8 +197,8 @@ class Bundle:
         }
         return [taken for taken in self.all(journal.HostTaken) if taken.marker not in paid]
 
-    def open_part(self, block: int, run: int) -> Journal:
-        self.append(journal.PartOpened(block=block, run=run))
+    def open_part(self, block: int, run: int, ran_as: int | None = None) -> Journal:
+        self.append(journal.PartOpened(block=block, run=run, ran_as=ran_as))
         (self.path / "parts").mkdir(exist_ok=True)
         files.sync_folder(self.path)
         return Journal(self.path / part_path(block, run), self.plan_sha256)

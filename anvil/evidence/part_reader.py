@@ -38,6 +38,7 @@ class PartReader:
         self._closed = closed
         self._cells = {cell.id: cell for cell in bundle.plan.cells}
         self._name = part_path(closed.block, closed.run)
+        self._ran_as = bundle.ran_as(closed.block, closed.run)
         self._lacks_text = "text" in bundle.withheld.values()
 
     def _require(self, holds: object, otherwise: str) -> None:
@@ -50,12 +51,16 @@ class PartReader:
         starts = _of(events, journal.BlockStarted)
         self._require(starts == events[:1], "does not begin with the start of its block")
         for start in starts:
-            ours = (closed.block, closed.run, self._bundle.origin)
+            ours = (closed.block, self._ran_as or closed.run, self._bundle.origin)
             self._require(
                 (start.block, start.run, start.origin) == ours, "is from another run or attempt"
             )
             earlier = self._bundle.earlier_runs(closed.block, closed.run)
-            self._require(start.follows == earlier, "followed other runs of its block than these")
+            # A copy knew only of the runs that it held.
+            follows = (
+                set(start.follows) <= set(earlier) if self._ran_as else start.follows == earlier
+            )
+            self._require(follows, "followed other runs of its block than these")
         by_arm: dict[str, list[journal.Event]] = defaultdict(list)
         for event in _of(events, journal.ArmEvent):
             self._require(event.arm in plan.arms, "names an arm that is not in the plan")
@@ -70,7 +75,10 @@ class PartReader:
                 d.arm for d in self._bundle.all(journal.Dropped) if d.after_block < closed.block
             }
             due = [arm for arm in plan.order[closed.block - 1] if arm not in dropped]
-            self._require(list(launches) == due, "does not hold the planned launches in order")
+            everyone = self._ran_as and tuple(launches) == plan.order[closed.block - 1]
+            self._require(
+                list(launches) == due or everyone, "does not hold the planned launches in order"
+            )
             ended = [launch.ended for launch in launches.values()]
             whole = not faulted and all(end and end.outcome != "interrupted" for end in ended)
             self._require(whole, "says that its block finished, and a launch did not")
@@ -80,6 +88,7 @@ class PartReader:
             sha256=closed.sha256,
             host=self._host(starts[0]) if starts else None,
             host_id=starts[0].host if starts else None,
+            sent=(starts[0].sent, starts[0].time) if starts else (0, ""),
             taken=starts[0].taken if starts else None,
             seconds=_seconds(events),
             launches=launches,

@@ -10,6 +10,7 @@ from anvil.decide.evidence import Evidence, Part
 from anvil.decide.gates import GATES
 from anvil.decide.metrics import METRICS
 from anvil.errors import BadInput, Damaged
+from anvil.evidence import files
 from anvil.evidence.bundle import JOURNAL, PLAN, Bundle, part_path, stored_files
 from anvil.evidence.part_reader import PartReader
 from anvil.formats import journal
@@ -49,6 +50,12 @@ class Reader:
         if sorted(part_path(part.block, part.run) for part in closed) != sorted(opened_paths):
             raise Damaged(f"{JOURNAL} does not close each of its parts once.")
 
+        held = Counter(part.sha256 for part in closed if part.sha256 != files.sha256(b""))
+        if max(held.values(), default=0) > 1:
+            raise Damaged(f"{JOURNAL} holds one run of a block twice.")
+        if bundle.seal and bundle.away():
+            raise Damaged(f"{JOURNAL} omits what became of block {bundle.away()[0].block}.")
+
         for part in closed:
             if (part.block, part.run) not in self._parts:
                 self._parts[part.block, part.run] = PartReader(bundle, part).read()
@@ -58,6 +65,7 @@ class Reader:
             created=created,
             parts=tuple(part for _, part in sorted(self._parts.items())),
             dropped={event.arm: event for event in bundle.all(journal.Dropped)},
+            lost=tuple(e for e in bundle.all(journal.Returned) if e.outcome == "lost"),
             taken=tuple(bundle.all(journal.HostTaken)),
             restored=tuple(bundle.all(journal.Restored)),
         )

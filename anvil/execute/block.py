@@ -50,6 +50,7 @@ class BlockRunner:
             run=self.run,
             origin=bundle.origin,
             follows=bundle.earlier_runs(self.block, self.run),
+            sent=sum(sent.block == self.block for sent in bundle.all(journal.Sent)),
             taken=self.custody.marker,
             anvil=__version__,
             host=host.host_id(),

@@ -122,6 +122,17 @@ def pay(
         if not (restored.passed or accept):
             raise NotRestored(advice(debt, restored, command_for("restore", bundle.path)))
         paid.append(restored)
+    for taken in bundle.debts() if accept else ():  # on other hosts, which may be gone for good
+        unseen = journal.Check(name="host", passed=False, detail="It was not looked at from here.")
+        paid.append(
+            journal.Restored(
+                marker=taken.marker,
+                by="command",
+                checks=[unseen],
+                accepted=site.redact(accept or ""),
+            )
+        )
+        record(bundle, paid[-1])
     if lock and note and note.marker in {taken.marker for taken in bundle.all(journal.HostTaken)}:
         lock.write(note_of(bundle.path))
     return paid

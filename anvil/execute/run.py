@@ -1,6 +1,7 @@
 """Runs or resumes a bundle: blocks, then restoration, then the decision and the seal."""
 
 import time
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 
 from anvil import interrupts
@@ -8,7 +9,7 @@ from anvil.decide.evidence import Evidence
 from anvil.decide.judge import lost_causes
 from anvil.decide.results import Results
 from anvil.decide.summary import decide
-from anvil.errors import AnvilError, NotRestored, Unfinished
+from anvil.errors import AnvilError, BadInput, NotRestored, Unfinished
 from anvil.evidence.audit import verified_summary
 from anvil.evidence.reader import Reader
 from anvil.execute import attempts, debts
@@ -24,13 +25,20 @@ from anvil.formats.summary import Summary
 from anvil.lab.lock import Lock, lock_path
 from anvil.typed import command_for
 
-_RETRIES = 1
-
 
 def run(job: Job, display: Display) -> Summary:
     if job.bundle.seal:
         return verified_summary(job.bundle.path)
     return _Run(job, display).to_the_end()
+
+
+def run_blocks(job: Job, blocks: Collection[int], display: Display) -> list[int]:
+    """Runs these into their parts, and seals nothing. Returns those that have finished."""
+    if job.bundle.seal:
+        raise BadInput(f"{job.bundle.path} is sealed. Add --again for a new attempt.")
+    if max(blocks) > job.bundle.plan.blocks:
+        raise BadInput(f"There is no block {max(blocks)}: the plan has {job.bundle.plan.blocks}.")
+    return _Run(job, display, blocks).some_blocks()
 
 
 def again(job: Job, display: Display) -> Job:
@@ -62,7 +70,8 @@ def restore(job: Job, display: Display, accept: str | None = None) -> list[journ
 
 
 class _Run:
-    def __init__(self, job: Job, display: Display) -> None:
+    def __init__(self, job: Job, display: Display, only: Collection[int] = ()) -> None:
+        self._only = only
         self._job = job
         self._bundle = job.bundle
         self._site = Site(job)
@@ -81,6 +90,10 @@ class _Run:
         with interrupts.deferred(), self._holding() as lock, bundle.writing():
             if bundle.seal:  # another anvil finished it while we were getting ready
                 return verified_summary(bundle.path)
+            if away := bundle.away():
+                raise Unfinished(
+                    f"Block {away[0].block} is on another host. Repeat the run with its --on."
+                )
             debts.pay(bundle, site, lock, self._say)
             debts.salvage(bundle, site.redact, site.unset_secrets)
             unrestored = None if abandon else self._work(lock)
@@ -90,6 +103,15 @@ class _Run:
             if unrestored:
                 self._say(unrestored)
             return summary
+
+    def some_blocks(self) -> list[int]:
+        bundle, site = self._bundle, self._site
+        with interrupts.deferred(), self._holding() as lock, bundle.writing():
+            debts.pay(bundle, site, lock, self._say)
+            debts.salvage(bundle, site.redact, site.unset_secrets)
+            if unrestored := self._work(lock):
+                raise NotRestored(unrestored)
+            return [block for block in self._reader.evidence().counted() if block in self._only]
 
     def _work(self, lock: Lock | None) -> str | None:
         """Runs the blocks and restores the host. Returns the advice, where that failed."""
@@ -128,18 +150,17 @@ class _Run:
         while True:
             interrupts.check()
             evidence = self._reader.evidence()
-            to_do = [
-                block for block in range(1, plan.blocks + 1) if block not in evidence.counted()
-            ]
-            if not to_do:
+            if not (to_do := [b for b in evidence.to_do() if not self._only or b in self._only]):
                 return
             block = to_do[0]
             earlier = [part for part in evidence.parts if part.block == block]
-            if sum(part.outcome == "faulted" for part in earlier) > _RETRIES:
+            if evidence.has_failed_twice(block):
                 say(f"Block {block} failed twice, so the campaign ends here.")
                 return
 
-            lost = lost_causes(Results(evidence))
+            # Dropping an arm takes every block so far, and no later one.
+            in_order = not self._only and all(part.block <= block for part in evidence.parts)
+            lost = lost_causes(Results(evidence)) if in_order else {}
             for arm, gate in lost.items():
                 bundle.append(journal.Dropped(arm=arm, after_block=block - 1, gate=gate))
                 say(f"{arm} is dropped from the blocks that are left: it has failed {gate}.")
@@ -153,7 +174,7 @@ class _Run:
                     check_service(custody.service)
             self._require_time(block, evidence, len(arms))
             if custody.debt is None:
-                if evidence.parts:
+                if evidence.parts and not self._only:
                     say(f"Resuming at block {block} of {plan.blocks}.")
                 custody.take(arms)
             self._progress.expect(to_do, arms)

@@ -92,12 +92,30 @@ class Created(Event, frozen=True, kw_only=True, tag="created"):
 class PartOpened(Event, frozen=True, kw_only=True, tag="part-opened"):
     block: Ordinal
     run: Ordinal
+    ran_as: Ordinal | None = None  # if it was merged in: its number in the copy that ran it
 
 
 class PartClosed(Event, frozen=True, kw_only=True, tag="part-closed"):
     block: Ordinal
     run: Ordinal
     sha256: Sha256
+
+
+class Sent(Event, frozen=True, kw_only=True, tag="sent"):
+    """A block is away until a `returned` with this ticket."""
+
+    block: Ordinal
+    ticket: Marker
+    via: Literal["ssh", "slurm"]
+
+
+class Returned(Event, frozen=True, kw_only=True, tag="returned"):
+    block: Ordinal
+    ticket: Marker
+    # Only "lost" is a fault. "refused" is the host saying why it cannot run the block.
+    outcome: Literal["ended", "lost", "cancelled", "refused"]
+    heard: bool  # its host's journal came back
+    detail: str
 
 
 class Salvaged(Event, frozen=True, kw_only=True, tag="salvaged"):
@@ -139,7 +157,7 @@ class Check(Value, frozen=True, kw_only=True):
 
 class Restored(Event, frozen=True, kw_only=True, tag="restored"):
     marker: Marker
-    by: Literal["run", "guardian", "command"]
+    by: Literal["run", "guardian", "command", "scheduler"]
     checks: Annotated[list[Check], msgspec.Meta(min_length=1)]
     accepted: str | None = None  # an operator's reason for leaving the host as it is
 
@@ -153,7 +171,18 @@ class Sealed(Event, frozen=True, kw_only=True, tag="sealed"):
     unnamed: list[Object]  # stored just before a crash, and never journaled
 
 
-MainEvent = Created | HostTaken | PartOpened | PartClosed | Salvaged | Dropped | Restored | Sealed
+MainEvent = (
+    Created
+    | Sent
+    | Returned
+    | HostTaken
+    | PartOpened
+    | PartClosed
+    | Salvaged
+    | Dropped
+    | Restored
+    | Sealed
+)
 
 
 # What may follow the seal, in acts.jsonl.
@@ -206,6 +235,7 @@ class BlockStarted(Event, frozen=True, kw_only=True, tag="block-started"):
     run: Ordinal
     origin: Sha256  # of the main journal's first line, which holds the salt and earlier attempts
     follows: list[Sha256]  # the earlier runs of this block
+    sent: TokenCount = 0  # how often the block had been sent to other hosts
     taken: Marker  # the `host-taken` that it ran under
     anvil: str
     host: str  # a hash of its name

@@ -18,7 +18,7 @@ def launch_key(plan_sha256: str, start: BlockStarted, arm: str) -> str:
     taken out of the evidence afterwards.
     """
     part = part_name(start.block, start.run)
-    return derive(plan_sha256, start.origin, *start.follows, part, arm).hex()
+    return derive(plan_sha256, start.origin, *start.follows, start.taken, part, arm).hex()
 
 
 def nonce(key: str, *purpose: object) -> str:

@@ -218,9 +218,10 @@ class FindingRow(Section):
 
 
 class FaultRow(Section):
-    arm: str
+    arm: str | None
+    """Null, as is the run, where the whole block was lost with its host."""
     block: int
-    run: int
+    run: int | None
     blame: Blame
     code: str
     message: str

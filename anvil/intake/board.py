@@ -1,7 +1,9 @@
 """The leaderboard and each submission's timeline, as data and as they are printed."""
 
 import json
+from collections.abc import Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -10,8 +12,9 @@ from rich.console import Console
 
 from anvil.decide import wording
 from anvil.decide.intervals import Bounds
+from anvil.errors import BadInput, Damaged
 from anvil.formats.intake import GROUPS, STAGES
-from anvil.intake.audit import IntakeAudit
+from anvil.intake.audit import IntakeAudit, audit_intake
 from anvil.intake.desk import Desk
 from anvil.intake.ledger import Submission
 from anvil.report.console import plain
@@ -125,6 +128,25 @@ def print_board(console: Console, shown: Shown) -> None:
     )
 
 
+def _details(event: Shown) -> Iterator[tuple[str, str]]:
+    for key, value in event["detail"].items():
+        yield key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def write_page(folder: Path, target: Path) -> None:
+    from anvil.report.files import format_for, write_whole
+    from anvil.report.page import render
+
+    if format_for(target) != "html":
+        raise BadInput("An intake's report is HTML. For other formats, name one of its rounds.")
+    if problems := audit_intake(folder).problems:
+        raise Damaged(f"{folder} does not verify: {problems[0]}")
+    write_whole(
+        target,
+        [render("board.html", **board(Desk(folder)), outcome=round_outcome, details=_details)],
+    )
+
+
 def print_timeline(console: Console, row: Shown) -> None:
     heading(console, f"Submission {row['submission']}, by {row['by']}: {_state(row)}")
     groups = ", ".join(
@@ -136,8 +158,7 @@ def print_timeline(console: Console, row: Shown) -> None:
     for event in row["events"]:
         told = f"  {event['time'][:19].replace('T', ' ')}  {event['state']}  {event['reason']}"
         console.print(plain(told.rstrip(), _STYLES.get(event["state"], "")), soft_wrap=True)
-        for key, value in event["detail"].items():
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, text in _details(event):
             console.print(plain(f"      {key}: {text}", "dim"), soft_wrap=True)
 
 

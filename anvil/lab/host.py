@@ -13,8 +13,14 @@ from anvil.formats.journal import Host
 from anvil.lab import gpus
 
 
+def node_apart() -> str | None:
+    """The Slurm node that this is, where that is not simply the machine."""
+    node = os.environ.get("SLURMD_NODENAME")
+    return None if node in (platform.node(), platform.node().partition(".")[0]) else node
+
+
 def host_id() -> str:
-    return hashlib.sha256(platform.node().encode()).hexdigest()[:12]
+    return hashlib.sha256((platform.node() + (node_apart() or "")).encode()).hexdigest()[:12]
 
 
 def _cpu() -> str | None:

@@ -15,6 +15,7 @@ import psutil
 from anvil.errors import BadInput
 from anvil.formats.journal import Marker
 from anvil.formats.plan import Runtime
+from anvil.lab.host import node_apart
 from anvil.lab.tree import Known
 
 # Every user of the host shares this folder, and it outlasts a reboot.
@@ -39,7 +40,8 @@ def note_of(bundle: Path) -> Note:
 
 
 def lock_path(asked: Path | None) -> Path:
-    return (asked or Path(os.environ.get("ANVIL_LOCK") or DEFAULT_PATH)).absolute()
+    usual = str(os.environ.get("ANVIL_LOCK") or DEFAULT_PATH)
+    return (asked or Path(f"{usual}.{node}" if (node := node_apart()) else usual)).absolute()
 
 
 class Lock:

@@ -1,7 +1,7 @@
 """Writes a report, in the format that its name asks for. It appears whole, or not at all."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from anvil.errors import BadInput
@@ -64,7 +64,11 @@ def write_report(found: Opened, target: Path, per_request: bool = False) -> None
     kind = format_for(target, per_request)
     if target.exists() and found.path.exists() and target.samefile(found.path):
         raise BadInput(f"{target} is what the report is made from. Name another with -o.")
-    pieces, draft = _pieces(found, kind, per_request), files.temporary_beside(target)
+    write_whole(target, _pieces(found, kind, per_request))
+
+
+def write_whole(target: Path, pieces: Iterable[str]) -> None:
+    draft = files.temporary_beside(target)
     try:
         with draft.open("x", encoding="utf-8", newline="") as file:
             file.writelines(pieces)
@@ -75,3 +79,15 @@ def write_report(found: Opened, target: Path, per_request: bool = False) -> None
         raise OSError(error.errno, error.strerror, str(target)) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def leave_report(found: Opened, say: Callable[[str], None]) -> Path | None:
+    """The decision is sealed by now, so a report that fails must not fail the run."""
+    if os.environ.get("ANVIL_NO_REPORT"):
+        return None
+    try:
+        write_report(found, target := found.path / "report.html")
+    except Exception as error:
+        say(f"Warning: no report was written ({error}). `anvil report` can try again.")
+        return None
+    return target

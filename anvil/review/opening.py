@@ -48,6 +48,14 @@ def open_bundle(folder: Path) -> Bundle:
     return bundle
 
 
+def just_decided(folder: Path, summary: Summary) -> Opened:
+    bundle = open_bundle(folder)
+    promotions, sums = history.promotions(bundle.acts()), files.digest(folder, SUMS)
+    return Opened(
+        path=folder, summary=summary, bundle=bundle, promotions=promotions, sums_sha256=sums
+    )
+
+
 def _is_bare(path: Path) -> bool:
     if archive.is_archive(path) or not os.path.exists(path) or is_imported(path):
         return False

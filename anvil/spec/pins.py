@@ -29,7 +29,7 @@ class Hasher:
             if not path.is_dir():
                 return self._file(path)
             files = []
-            for file in _files(path, frozenset()):
+            for file in files_under(path):
                 files.append((os.fsencode(file.relative_to(path)), file))
                 if len(files) > MAX_PINNED_FILES:
                     raise Unpinnable(f"{path} holds over the limit of {MAX_PINNED_FILES:,} files.")
@@ -54,7 +54,7 @@ class Hasher:
         return self._known[key]
 
 
-def _files(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+def files_under(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Links are followed, since a model cache is made of them."""
     real = folder.resolve()
     if real in ancestors:
@@ -63,6 +63,6 @@ def _files(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
         if entry.name in _SKIPPED:
             continue
         if entry.is_dir():
-            yield from _files(entry, ancestors | {real})
+            yield from files_under(entry, ancestors | {real})
         else:
             yield entry

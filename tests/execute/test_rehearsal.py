@@ -54,7 +54,7 @@ def test_the_python_api_runs_and_verifies_a_campaign(lab, sim, capfd):
     assert caught.value.exit_code == 2
 
 
-@pytest.mark.parametrize("name", group.commands)
+@pytest.mark.parametrize("name", [name for name, c in group.commands.items() if not c.hidden])
 def test_every_command_has_an_example_and_takes_json(name):
     command = group.commands[name]
     assert re.search(rf"Examples?:\n(.*\n)*\s+anvil {name}\b", command.help)

@@ -87,7 +87,13 @@ def test_eight_patches_each_end_in_the_right_state_through_git_and_podman(lab, m
     pushed = rows[0]["events"][7]["detail"]
     assert pushed["image_tag"] == f"{address}/team/toy:{rows[0]['patch_sha256']}"
     assert (shown["leader"], "@sha256:" in pushed["image_ref"]) == (1, True)
-    assert lab.anvil("verify", desk.path).returncode == 0
+    assert lab.anvil("report", desk.path).returncode == 0  # which verifies it
+    page = (lab.folder / "report.html").read_text()
+    assert ("Submission 1 leads" in page, page.count("<details"), "11 of 12" in page) == (
+        True,
+        8,
+        True,
+    )
 
 
 def short(campaign):
@@ -129,7 +135,11 @@ def test_a_killed_worker_loses_nothing_and_the_next_round_faces_the_leader(lab):
     [
         ("import time; time.sleep(600)", "rejected", "took over 20 s"),
         ("import time; x = b'x' * 2**29; time.sleep(600)", "rejected", "took over 256 MiB"),
-        ("import os; os.symlink('/etc/passwd', 'out'); os._exit(0)", "rejected", "link that leaves"),
+        (
+            "import os; os.symlink('/etc/passwd', 'out'); os._exit(0)",
+            "rejected",
+            "link that leaves",
+        ),
         ("import os; os.listdir({evidence!r})", "rejected", "No such file"),
         ("import os; os.environ['MY_SETTING']", "rejected", "KeyError"),
         ("raise SystemExit('No space left on device')", "infra_failed", "No space"),

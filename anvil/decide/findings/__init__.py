@@ -11,6 +11,7 @@ _FINDERS = (
     measurement.unequal_output,
     lag.client_saturated,
     hardware.gpus,
+    hardware.hosts_differ,
     measurement.unreported,
     measurement.short_of_label,
     measurement.load_not_applied,

@@ -47,3 +47,21 @@ def gpus(results: Results) -> Iterator[Finding]:
             arms=(arm,),
             cells=cells,
         )
+
+
+def hosts_differ(results: Results) -> Iterator[Finding]:
+    hosts = [part.host for part in results.counted.values() if part.host]
+    aspects: dict[str, set[object]] = {
+        "CPU": {(host.machine, host.cpu, host.cpus) for host in hosts},
+        "memory": {round(host.memory_bytes / 2**30) for host in hosts},
+        "GPUs": {host.gpus for host in hosts},
+        "driver": {host.driver for host in hosts},
+    }
+    if differing := [name for name, values in aspects.items() if len(values) > 1]:
+        yield Finding(
+            code="hosts-differ",
+            message=f"The blocks ran on hosts that differ in {' and '.join(differing)}. Each gain "
+            "is from one host, but medians and fixed limits mix them.",
+            remedy="Keep to one kind of host, as with Slurm's constraint.",
+            figure=len({host.id for host in hosts}),
+        )
