@@ -113,8 +113,9 @@ class Slurm(Place):
         )
         lines = [
             "#!/bin/bash",
-            *self._site.setup,
             'cd "block-$SLURM_ARRAY_TASK_ID" || exit 3',
+            f"exec >> {LOG} 2>&1",
+            *self._site.setup,
             f'[ "$({version})" = "anvil {__version__}" ] ||',
             f"  {{ echo {shlex.quote(refusal)} > {RESULT}; exit 2; }}",
             # With exec, the signal before the limit reaches anvil itself.
@@ -135,7 +136,7 @@ class Slurm(Place):
             "array": ",".join(map(str, ticket.blocks)) + f"%{site.at_once}" * bool(site.at_once),
             "nodes": 1,
             "chdir": folder,
-            "output": f"block-%a/{LOG}",
+            "output": os.devnull,  # Slurm would take a % in the folder's path for a pattern
             "signal": f"B:TERM@{min(65535, math.ceil(self._warning_s(job.bundle.plan)))}",
             "gpus-per-node": site.gpus,
             "time": site.time_limit and math.ceil(site.time_limit / 60),

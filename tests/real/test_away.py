@@ -150,7 +150,7 @@ def test_a_killed_node_loses_no_finished_block_and_its_own_is_run_once_more(odd,
                 return int(line)
         return None
 
-    lost = wait_for(in_its_second_block, "a node's second block", 300)
+    lost = wait_for(in_its_second_block, "a node's second block", 120)
     slurm.kill_node("n2")
     summary = ended(odd, child).summary
     assert [(f["block"], f["blame"], "NODE_FAIL" in f["message"]) for f in summary["faults"]] == [
