@@ -25,11 +25,23 @@ from anvil.execute import debts, merging
 from anvil.execute.attempts import Job
 from anvil.execute.site import Site
 from anvil.formats import journal
+from anvil.formats.plan import Plan
 from anvil.formats.summary import Summary
+from anvil.spec.restore import is_on_this_host
+from anvil.typed import command_for
 
 _TICKETS = ".away"
 _REFUSALS = {error.exit_code: error for error in (BadInput, Unfinished, NotRestored)}
 Outcome = Literal["ended", "lost", "cancelled", "refused"]
+
+
+def _refuse_a_shared_server(plan: Plan) -> None:
+    for name, arm in plan.arms.items():
+        if not all(map(is_on_this_host, arm.engine.urls or ())):
+            raise BadInput(
+                f"Every host would load the one server of {name} at once. Give it a url on "
+                "loopback, which is each host's own, or use one host."
+            )
 
 
 class Dispatch:
@@ -46,17 +58,40 @@ class Dispatch:
             if bundle.seal:
                 return verified_summary(bundle.path)
             debts.salvage(bundle, self._site.redact, self._site.unset_secrets)
-            self._give_up_the_unreachable()
+            gained = None
             while True:
                 self._follow()
                 interrupts.check()
-                if self._errors:
-                    raise max(self._errors, key=lambda error: error.exit_code)
-                merging.require_restored(bundle)
+                self._raise_the_worst()
                 evidence = self._reader.evidence()
                 if not (to_do := evidence.to_do()) or any(map(evidence.has_failed_twice, to_do)):
                     return merging.conclude(bundle)
+                if gained == (gained := len(evidence.parts) + len(evidence.lost)):
+                    raise Unfinished(f"Block {to_do[0]} came back without having been run.")
                 self._send(to_do)
+
+    def _raise_the_worst(self) -> None:
+        """The others are said first. Nothing may hide a host that is not restored."""
+        errors = list(self._errors)
+        away = {sent.ticket for sent in self._bundle.away()}
+        for ticket in self._tickets():
+            if ticket.id in away and ticket.place not in self._places:
+                errors.append(
+                    NotRestored(
+                        f"{ticket.place} MAY STILL BE RUNNING blocks of this campaign. Add --on "
+                        f"{ticket.place}. If it is gone for good: "
+                        f'{command_for("restore", self._bundle.path)} --accept "your reason"'
+                    )
+                )
+        try:
+            debts.require_restored(self._bundle)
+        except NotRestored as error:
+            errors.append(error)
+        errors.sort(key=lambda error: error.exit_code)
+        for lesser in errors[:-1]:
+            self._say(str(lesser))
+        if errors:
+            raise errors[-1]
 
     def _folder(self, ticket: Ticket) -> Path:
         return self._bundle.path.absolute() / _TICKETS / ticket.id
@@ -65,30 +100,23 @@ class Dispatch:
         paths = sorted(self._bundle.path.glob(f"{_TICKETS}/*/ticket.json"))
         return [msgspec.json.decode(path.read_bytes(), type=Ticket) for path in paths]
 
-    def _returned(
-        self, ticket: str, blocks: Sequence[int], outcome: Outcome, detail: str, heard: bool
-    ) -> None:
+    def _returned(self, ticket: str, blocks: Sequence[int], outcome: Outcome, detail: str) -> None:
         for sent in self._bundle.away():
             if sent.ticket == ticket and sent.block in blocks:
                 said = self._site.redact(detail)
                 self._bundle.append(
                     journal.Returned(
-                        block=sent.block, ticket=ticket, outcome=outcome, heard=heard, detail=said
+                        block=sent.block, ticket=ticket, outcome=outcome, heard=True, detail=said
                     )
                 )
                 if outcome == "lost":
                     self._say(f"Block {sent.block} is lost. {detail}")
 
-    def _give_up_the_unreachable(self) -> None:
-        reachable = {ticket.id for ticket in self._tickets() if ticket.place in self._places}
-        for sent in self._bundle.away():
-            if sent.ticket not in reachable:
-                why = "The run went on without its host."
-                self._returned(sent.ticket, [sent.block], "lost", why, heard=False)
-
     def _send(self, blocks: list[int]) -> None:
         """All at once, so that no host ever waits for this one."""
         places = list(self._places.values())
+        if len(blocks) > 1 and (len(places) > 1 or places[0].is_many_hosts):
+            _refuse_a_shared_server(self._bundle.plan)
         for place in places:
             place.check(self._job)
         # A block that is tried again goes to the next host.
@@ -108,7 +136,7 @@ class Dispatch:
                 with interrupts.shielded():
                     place.send(self._job, ticket, folder)
             except BadInput as error:  # any other error leaves it unknown whether they started
-                self._returned(ticket.id, its, "refused", "It could not be sent.", heard=True)
+                self._returned(ticket.id, its, "refused", "It could not be sent.")
                 shutil.rmtree(folder)
                 raise error from None
             self._say(f"Sent block {', '.join(map(str, its))} to {place.name}.")
@@ -148,7 +176,7 @@ class Dispatch:
                 except AnvilError as error:
                     self._errors.append(error)
         if cancelled:
-            merging.require_restored(self._bundle)
+            debts.require_restored(self._bundle)
 
     def _collect(self, ticket: Ticket, cancelled: bool) -> None:
         place, folder = self._places[ticket.place], self._folder(ticket)
@@ -175,7 +203,7 @@ class Dispatch:
                 bundle.append(journal.Restored(marker=taken.marker, by="scheduler", checks=[ended]))
         evidence, error = self._reader.evidence(), back.error
         done = [b for b in back.blocks if b not in evidence.to_do() or evidence.has_failed_twice(b)]
-        self._returned(ticket.id, done, "ended", "", heard=True)
+        self._returned(ticket.id, done, "ended", "")
         if not any(
             sent.ticket == ticket.id and sent.block in back.blocks for sent in bundle.away()
         ):
@@ -187,4 +215,4 @@ class Dispatch:
         elif error and error[0] in _REFUSALS:
             outcome = "refused"
             self._errors.append(_REFUSALS[error[0]](f"On {ticket.place}: {error[1]}"))
-        self._returned(ticket.id, back.blocks, outcome, back.detail, heard=True)
+        self._returned(ticket.id, back.blocks, outcome, back.detail)

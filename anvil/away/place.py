@@ -50,6 +50,7 @@ class Back:
 class Place(ABC):
     via: ClassVar[Literal["ssh", "slurm"]]
     name: str
+    is_many_hosts = False
 
     @abstractmethod
     def check(self, job: Job) -> None:

@@ -26,6 +26,7 @@ from anvil.report.progress import Silence
 
 Request = dict[str, Any]
 Incoming = Iterator[tuple[Request, bytes]]
+_PLAN_NAME = "plan"
 _POLL_S = 0.5
 _ALIVE_EVERY = 20
 
@@ -50,15 +51,13 @@ def _tell(message: Request, data: bytes | None = None) -> None:
     wire.write(sys.stdout.buffer, message, data)
 
 
-def _place(path: Path, data: bytes, executable: bool, replace: bool) -> None:
+def _place(path: Path, data: bytes, mode: int | None, replace: bool) -> None:
     if path.exists() and path.read_bytes() == data:
         return
     if path.exists() and not replace:
         raise BadInput(f"{path} differs from the file that would be sent. Make the two the same.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    files.write_durably(path, data)
-    if executable:
-        path.chmod(0o755)
+    files.write_durably(path, data, mode)
 
 
 def _start(request: Request, incoming: Incoming) -> Request:
@@ -71,13 +70,16 @@ def _start(request: Request, incoming: Incoming) -> Request:
     )
     if theirs and not source.is_dir():
         raise BadInput(f"{source} is no folder.")
+    _root().mkdir(0o700, parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
+    (folder / _PLAN_NAME).write_text(request["plan"])
     for name in (".", *request["folders"]):
         (source / name).mkdir(parents=True, exist_ok=True)
     for message, data in incoming:
         if "file" in message:
-            _place(source / message["file"], data, message["executable"], replace=not theirs)
+            _place(source / message["file"], data, message["mode"], replace=not theirs)
         elif "bundle" in message:
-            _place(folder / "bundle" / message["bundle"], data, False, replace=True)
+            _place(folder / "bundle" / message["bundle"], data, None, replace=True)
     with (folder / RESULT).open("wb") as result, (folder / LOG).open("wb") as log:
         command = block_command(folder / "bundle", request["blocks"], source, request["workers"])
         child = subprocess.Popen(
@@ -120,7 +122,12 @@ def _fetch(request: Request, _: Incoming) -> Request:
 
 
 def _forget(request: Request, _: Incoming) -> Request:
-    shutil.rmtree(_folder(request), ignore_errors=True)
+    """The files that were sent go with the last ticket of their plan."""
+    folder = _folder(request)
+    plan = (folder / _PLAN_NAME).read_text()
+    shutil.rmtree(folder, ignore_errors=True)
+    if plan.isalnum() and plan not in (p.read_text() for p in _root().glob(f"*/{_PLAN_NAME}")):
+        shutil.rmtree(_root() / plan, ignore_errors=True)
     return {}
 
 

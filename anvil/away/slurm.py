@@ -81,6 +81,7 @@ class Slurm(Place):
 
     def __init__(self, site: SlurmSite) -> None:
         self._site = site
+        self.is_many_hosts = site.at_once != 1
 
     def _warning_s(self, plan: Plan) -> float:
         return self._site.warning or _STOPPING_S + (plan.restore.timeout_s if plan.restore else 0)

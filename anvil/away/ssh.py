@@ -55,10 +55,11 @@ class Ssh(Place):
         host, port, path = parts.groups()
         self.name = f"ssh://{host}" + (f":{port}" if port else "")
         self._source = re.sub("^/~", "~", unquote(path)) if path not in (None, "/") else None
-        self._ssh = [
-            *shlex.split(os.environ.get("ANVIL_SSH") or "ssh"),
-            *(["-p", port] if port else []),
-        ]
+        try:
+            self._ssh = shlex.split(os.environ.get("ANVIL_SSH", "")) or ["ssh"]
+        except ValueError as error:
+            raise BadInput(f"ANVIL_SSH cannot be read: {str(error).lower()}.") from None
+        self._ssh += ["-p", port] if port else []
         self._host, self._program = re.sub(r"[\[\]]", "", host), program
 
     def _talk(
@@ -147,7 +148,7 @@ class Ssh(Place):
         def contents() -> Iterator[Message]:
             for name in luggage.files:
                 yield (
-                    {"file": name, "executable": os.access(source / name, os.X_OK)},
+                    {"file": name, "mode": (source / name).stat().st_mode & 0o777},
                     (source / name).read_bytes(),
                 )
             yield from (

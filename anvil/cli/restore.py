@@ -10,7 +10,8 @@ from anvil.cli.output import json_option, lock_option, print_json, source_option
 @click.option(
     "--accept",
     metavar="REASON",
-    help="Start nothing, and take the live service as it is now. The reason is recorded.",
+    help="Start nothing, take the live service as it is now, "
+    "and give up on other hosts. The reason is recorded.",
 )
 @source_option
 @lock_option

@@ -15,7 +15,7 @@ from anvil.cli.output import (
     show_result,
     source_option,
 )
-from anvil.errors import BadInput
+from anvil.errors import BadInput, Unfinished
 from anvil.typed import command_for
 
 if TYPE_CHECKING:
@@ -151,7 +151,7 @@ def _some_blocks(job: "Job", blocks: Sequence[int], as_json: bool) -> int:
             )
         )
         say(f"Next: anvil merge BUNDLE {job.bundle.path}")
-    return 0
+    return Unfinished.exit_code if failed else 0
 
 
 def _dry_run(target: Path, source: Path | None, as_json: bool) -> int:
@@ -182,7 +182,6 @@ def _dry_run(target: Path, source: Path | None, as_json: bool) -> int:
 def carry_out(
     job: "Job", again: bool = False, places: Sequence["Place"] = ()
 ) -> tuple["Summary", Path]:
-    from anvil.errors import Unfinished
     from anvil.execute import run as executor
     from anvil.formats.journal import PartOpened
     from anvil.report.progress import display

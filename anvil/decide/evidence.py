@@ -95,6 +95,8 @@ class Evidence:
         return counted
 
     def to_do(self) -> list[int]:
+        if self.plan.candidates and set(self.plan.candidates) <= set(self.dropped):
+            return []
         counted = self.counted()
         return [block for block in range(1, self.plan.blocks + 1) if block not in counted]
 

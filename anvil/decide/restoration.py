@@ -22,10 +22,10 @@ def restoration(evidence: Evidence) -> Outcome:
     due = {*live, *(part.taken for part in evidence.parts if part.taken)}
     if not due or any(marker not in last or marker not in live for marker in due):
         return Outcome("inconclusive", "Nothing records that the host was checked afterwards.")
+    if unheard := [each.block for each in evidence.lost if not each.heard]:
+        return Outcome("inconclusive", f"Nothing came back from the host of block {unheard[0]}.")
     if evidence.plan.restore is None:
         return Outcome("pass", "Everything that anvil started is gone.")
-    if unheard := [str(each.block) for each in evidence.lost if not each.heard]:
-        return Outcome("inconclusive", f"Nothing came back from the host of block {unheard[0]}.")
     needed = {"answers", "request", "identity"}
     needed |= {f"protect {name}" for name in evidence.plan.restore.protect}
     if any(not needed <= {check.name for check in last[marker].checks} for marker in due):

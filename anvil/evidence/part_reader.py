@@ -75,10 +75,9 @@ class PartReader:
                 d.arm for d in self._bundle.all(journal.Dropped) if d.after_block < closed.block
             }
             due = [arm for arm in plan.order[closed.block - 1] if arm not in dropped]
-            everyone = self._ran_as and tuple(launches) == plan.order[closed.block - 1]
-            self._require(
-                list(launches) == due or everyone, "does not hold the planned launches in order"
-            )
+            if self._ran_as:  # a copy may not have heard that an arm was dropped
+                due = [arm for arm in plan.order[closed.block - 1] if arm in {*due, *launches}]
+            self._require(list(launches) == due, "does not hold the planned launches in order")
             ended = [launch.ended for launch in launches.values()]
             whole = not faulted and all(end and end.outcome != "interrupted" for end in ended)
             self._require(whole, "says that its block finished, and a launch did not")

@@ -9,6 +9,7 @@ import msgspec
 
 from anvil import interrupts
 from anvil.credentials import Redactor
+from anvil.decide import wording
 from anvil.errors import AnvilError, NotRestored, Unfinished
 from anvil.evidence.bundle import JOURNAL, Bundle
 from anvil.execute.restoration import Debt, Say, advice, put_back
@@ -136,6 +137,27 @@ def pay(
     if lock and note and note.marker in {taken.marker for taken in bundle.all(journal.HostTaken)}:
         lock.write(note_of(bundle.path))
     return paid
+
+
+def require_restored(bundle: Bundle) -> None:
+    if owing := sorted({taken.host for taken in bundle.debts()}):
+        raise NotRestored(
+            f"Host {wording.some(owing)} IS NOT KNOWN TO BE RESTORED. On it, `anvil status` names "
+            "the copy to restore. Then repeat this command. If the host is gone for good: "
+            f'{command_for("restore", bundle.path)} --accept "your reason"'
+        )
+
+
+def give_up(bundle: Bundle, reason: str, say: Say) -> None:
+    """Ends the wait for the blocks that are away."""
+    for sent in bundle.away():
+        detail = f"Its host was given up: {reason}"
+        bundle.append(
+            journal.Returned(
+                block=sent.block, ticket=sent.ticket, outcome="lost", heard=False, detail=detail
+            )
+        )
+        say(f"Block {sent.block} is given up. This attempt can no longer promote.")
 
 
 def salvage(bundle: Bundle, redact: Redactor, unset_secrets: Sequence[str] = ()) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from anvil import interrupts
 from anvil.decide import wording
 from anvil.decide.summary import decide
-from anvil.errors import BadInput, Damaged, NotRestored, Unfinished
+from anvil.errors import BadInput, Damaged, Unfinished
 from anvil.evidence import files
 from anvil.evidence.audit import verified_summary
 from anvil.evidence.bundle import Bundle, bundle_folder, part_path
@@ -20,7 +20,6 @@ from anvil.execute.attempts import Job
 from anvil.execute.site import Site
 from anvil.formats import journal
 from anvil.formats.summary import Summary
-from anvil.typed import command_for
 
 
 def _unstamped(event: journal.Event) -> bytes:
@@ -102,18 +101,9 @@ def take_in(bundle: Bundle, folder: Path) -> list[int]:
     return [part.block for part in parts]
 
 
-def require_restored(bundle: Bundle) -> None:
-    if owing := sorted({taken.host for taken in bundle.debts()}):
-        raise NotRestored(
-            f"Host {wording.some(owing)} IS NOT KNOWN TO BE RESTORED. On it, `anvil status` names "
-            "the copy to restore. Then repeat this command. If the host is gone for good: "
-            f'{command_for("restore", bundle.path)} --accept "your reason"'
-        )
-
-
 def conclude(bundle: Bundle) -> Summary:
     """Inside `bundle.writing()`."""
-    require_restored(bundle)
+    debts.require_restored(bundle)
     evidence = Reader(bundle).evidence()
     missing = [] if any(map(evidence.has_failed_twice, evidence.to_do())) else evidence.to_do()
     if waited_for := sorted({*missing, *(sent.block for sent in bundle.away())}):

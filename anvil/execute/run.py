@@ -66,6 +66,8 @@ def restore(job: Job, display: Display, accept: str | None = None) -> list[journ
     ):
         paid = debts.pay(bundle, site, lock, say, accept)
         debts.salvage(bundle, site.redact, site.unset_secrets)
+        if accept:
+            debts.give_up(bundle, site.redact(accept), say)
         return paid
 
 
@@ -96,6 +98,7 @@ class _Run:
                 )
             debts.pay(bundle, site, lock, self._say)
             debts.salvage(bundle, site.redact, site.unset_secrets)
+            debts.require_restored(bundle)
             unrestored = None if abandon else self._work(lock)
             with interrupts.shielded():
                 summary = decide(self._reader.evidence())

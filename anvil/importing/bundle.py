@@ -1,7 +1,6 @@
 """Writes an imported bundle. The folder appears whole, or not at all."""
 
 import os
-import shutil
 from pathlib import Path
 
 from anvil.errors import BadInput, Damaged, suggest
@@ -32,20 +31,10 @@ def _manifest(gathered: Gathered, name: str | None, incumbent: str | None) -> Ma
 
 def _write(folder: Path, contents: dict[str, bytes]) -> None:
     sums = "".join(f"{files.sha256(data)}  {name}\n" for name, data in sorted(contents.items()))
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = files.temporary_beside(folder)
-    try:
-        (draft / SOURCES).mkdir(parents=True)
+    with files.appearing(folder, MANIFEST) as draft:
+        (draft / SOURCES).mkdir()
         for name, data in {**contents, SUMS: sums.encode()}.items():
             files.write_durably(draft / name, data)
-        try:
-            draft.rename(folder)
-        except OSError:
-            if not (folder / MANIFEST).exists():  # else another anvil made it just now
-                raise
-        files.sync_folder(folder.parent)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def write_import(

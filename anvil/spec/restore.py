@@ -18,6 +18,10 @@ _COMMANDS = {"stop", "start", "drain", "admit", "check"}
 _THIS_HOST = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "::")
 
 
+def is_on_this_host(url: str) -> bool:
+    return urlsplit(url).hostname in _THIS_HOST
+
+
 class RestoreTable(ConnectionKeys):
     url: Url
     """Where the service itself answers, not a router in front of it."""

@@ -95,5 +95,19 @@ def test_a_host_that_is_not_known_to_be_restored_holds_up_the_seal(frozen, monke
     (copy / "journal.jsonl").write_bytes(b"".join(lines))
     with pytest.raises(NotRestored, match="Host other"):
         merge(frozen, copy)
+    with pytest.raises(NotRestored, match="Host other"):
+        run(attempts.reopen(frozen), Lines())
     restore(attempts.reopen(frozen), Lines(), accept="It was scrapped.")
     assert merge(frozen).decision.verdict == "inconclusive"
+
+
+def test_a_block_that_did_not_finish_is_told_to_the_scheduler(lab):
+    lab.campaign({"incumbent": {"engine": {"command": ["false", "{port}"]}}})
+    result = lab.anvil("run", lab.freeze().path, "--block", 1, "--json")
+    assert (result.returncode, json.loads(result.stdout)["not_finished"]) == (3, [1])
+
+
+def test_several_hosts_may_not_load_one_server(lab, sim):
+    lab.campaign({"incumbent": sim, "new": {"engine": {"url": "http://shared.invalid:8000"}}})
+    result = lab.anvil("run", lab.path, "--on", "slurm")
+    assert (result.returncode, "the one server of new" in result.stderr) == (2, True)

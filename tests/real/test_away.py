@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from anvil.evidence.audit import audit
+from anvil.lab.lock import Lock, note_of
 from tests.support.cluster import Slurm, Sshd
 from tests.support.lab import ANVIL, FASTER, Lab, Stored, wait_for
 
@@ -96,6 +97,34 @@ def test_a_cut_connection_and_a_closed_laptop_stop_nothing(odd, sshd):
         4,
         [],
     )
+
+
+def test_a_host_is_only_given_up_on_the_record_and_then_nothing_is_promoted(odd, sshd):
+    (odd.folder / "own; prompts.txt").chmod(0o600)
+    bundle, child = odd.freeze(), odd.start("run", odd.path, "--on", "ssh://one", *sshd.options)
+    wait_for(lambda: sshd.events("block-started"), "the first block")
+    child.send_signal(signal.SIGHUP)
+    child.wait()
+    elsewhere = ("run", odd.path, "--on", "ssh://two", *sshd.options)
+    refused = odd.anvil(*elsewhere)
+    assert (refused.returncode, "ssh://one MAY STILL BE" in refused.stderr) == (4, True)
+    wait_for(lambda: len(sshd.events("block-finished")) == 4, "the first host to end", 300)
+    assert odd.anvil("restore", bundle.path, "--accept", "It is scrapped.").returncode == 0
+    odd.run(*elsewhere[1:])
+    assert (bundle.verdict, audit(bundle.path).problems) == ("inconclusive", [])
+    (left,) = sshd.folder.rglob("own; prompts.txt")
+    assert ("one state" in left.parts, left.stat().st_mode & 0o777) == (True, 0o600)
+
+
+def test_a_service_left_down_is_not_hidden_by_another_hosts_refusal(lab, live, sshd):
+    lab.campaign({"incumbent": {}}, blocks=2, restore=live.table(timeout="3s"))
+    live.hook("start", "exit 1")
+    hosts = [f"--on=ssh://{name}{lab.folder}" for name in ("one", "two")]
+    with closing(Lock(sshd.folder / "two.lock")) as lock:
+        assert lock.try_to_take()
+        lock.write(note_of(lab.folder))
+        result = lab.anvil("run", lab.path, *hosts, *sshd.options)
+    assert (result.returncode, "On ssh://two: Another anvil" in result.stderr) == (4, True)
 
 
 def test_ctrl_c_stops_the_remote_run_and_restores_its_host(lab, live, sshd):
