@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
@@ -10,23 +9,15 @@ from typing import Any
 from anvil.credentials import is_secret_name, is_secret_variable
 from anvil.errors import BadInput
 from anvil.importing.arguments import Converted, recipe_table
+from anvil.starting.shell import ASSIGNMENT
 
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _SHELL = re.compile(r"\d?>.*|&>.*|[|;<]|&&?|\|\|")
 _SWITCHES = ("--privileged", "--init", "--read-only", "--no-healthcheck", "--oom-kill-disable")
 _DROPPED_SWITCHES = re.compile(r"-[ditPq]+|--(rm|detach|interactive|tty|publish-all|replace|quiet)")
+_USUAL_PORTS = (8000, 30000, 8080, 11434)
 _DROPPED = ("--name", "--restart", "--pull")
 _KEYS = {"--shm-size": "shm_size", "--ipc": "ipc", "--memory": "memory", "-m": "memory"}
 _LISTS = {"-v": "mounts", "--volume": "mounts", "--ulimit": "ulimits"}
-
-
-def words_of(line: str) -> list[str]:
-    line = re.sub(r"\\[ \t]*\r?\n", " ", line).strip().removeprefix("$ ")
-    line = re.sub(r"\$\(pwd\)|`pwd`|\$\{?PWD\b\}?", ".", re.sub(r"\$\{?HOME\b\}?", "~", line))
-    try:
-        return shlex.split(line)
-    except ValueError as error:
-        raise BadInput(f"The command line cannot be read: {str(error).lower()}.") from None
 
 
 def _options(words: list[str]) -> Iterator[tuple[str, str | None]]:
@@ -52,7 +43,7 @@ def _gpus(value: str) -> str | list[Any]:
 
 def _container(words: list[str], runtime: str, env: list[str]) -> Converted:
     keys: dict[str, Any] = {"runtime": runtime, "mounts": [], "ulimits": [], "container_args": []}
-    port, devices = None, []
+    ports, devices = list[int](), []
     for name, value in _options(words):
         if value is None:
             keys["container_args"] += [name] * (name.partition("=")[0] in _SWITCHES)
@@ -61,7 +52,7 @@ def _container(words: list[str], runtime: str, env: list[str]) -> Converted:
             env += [] if inherited else [value]
         elif name in ("-p", "--publish"):
             inner = value.rpartition(":")[2].partition("/")[0]
-            port = port or (int(inner) if inner.isdigit() else None)
+            ports += [int(inner)] if inner.isdigit() else []
         elif name == "--gpus":
             keys["gpus"] = _gpus(value)
         elif name == "--device" and value.startswith("nvidia.com/gpu="):
@@ -80,9 +71,12 @@ def _container(words: list[str], runtime: str, env: list[str]) -> Converted:
     if not words:
         raise BadInput(f"The {runtime} line names no image.")
     on_host = keys.get("network") == "host"
-    return recipe_table(
-        words[1:], env=env, container={"image": words[0], **keys}, port=None if on_host else port
-    )
+    told = re.findall(r"--port[ =](\d{1,5})\b", " ".join(words))
+    likely = [port for port in (*map(int, told), *_USUAL_PORTS) if port in ports]
+    port = None if on_host else next(iter(likely or ports), None)
+    made = recipe_table(words[1:], env=env, container={"image": words[0], **keys}, port=port)
+    several = [f"Of the published ports, {port} is taken to be the server's."]
+    return Converted(made.table, [*made.notes, *several * bool(port and len(set(ports)) > 1)])
 
 
 def _refuse_variables(words: Sequence[str]) -> None:
@@ -100,10 +94,14 @@ def recipe_from(given: Sequence[str]) -> Converted:
     cut = ["What followed the command, for the shell, is left out."] * (len(words) < len(given))
     _refuse_variables(words)
     env = []
-    while words and (words[0] in ("sudo", "env", "nohup", "exec") or _ASSIGNMENT.match(words[0])):
+    while words and (
+        words[0] in ("sudo", "env", "nohup", "exec")
+        or ASSIGNMENT.match(words[0])
+        or words[0] == "-E"
+    ):
         env += [word] if "=" in (word := words.pop(0)) else []
-    if not words:
-        raise BadInput("The command line names no program.")
+    if not words or words[0].startswith("-"):
+        raise BadInput("The command line names no program. Leave out sudo and its options.")
     if (runtime := os.path.basename(words[0])) in ("docker", "podman"):
         if "run" not in words[1:3]:
             raise BadInput(f"Only a `{runtime} run` line can be read.")

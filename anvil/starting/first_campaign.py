@@ -9,7 +9,7 @@ from typing import Any
 
 from anvil.errors import BadInput
 from anvil.spec.build import build_plan
-from anvil.starting import command_lines, drafts, servers
+from anvil.starting import command_lines, drafts, servers, shell
 from anvil.starting.drafts import Draft, Files
 
 _ADDRESS = re.compile(r"https?://\S+|[\w.-]+:\d+(/\S*)?")
@@ -26,9 +26,10 @@ def from_sources(
             found = servers.discover(source, model, api_key_env)
             recipe, holds_length = found.recipe, holds_length and found.holds_length
         else:
-            made = command_lines.recipe_from(command_lines.words_of(source) if source else sources)
+            words, left_out = shell.server_command(source) if source else (sources, [])
+            made = command_lines.recipe_from(words)
             recipe = made.table
-            notes += made.notes
+            notes += [*left_out, *made.notes]
             holds_length &= recipe["engine"]["kind"] not in ("openai", "ollama")
         recipes.append(recipe)
         limits.append(recipe["model"].get("context_tokens"))

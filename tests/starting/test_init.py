@@ -52,6 +52,29 @@ def test_a_serve_line_works_quoted_or_as_words(lab, split):
 
 
 @pytest.mark.parametrize(
+    ("line", "noted"),
+    [
+        ("X=1 vllm serve m --seed 8 # it's for prod", False),
+        ("X=1 vllm serve m --seed 8; echo done", True),
+        ("# start it\r\nexport X=1\r\nvllm serve m\r\n  --seed 8", False),
+        (
+            "cd /opt && source env/bin/activate && X=1 sudo -E vllm serve m --seed 8 2>&1 | tee l",
+            True,
+        ),
+    ],
+)
+def test_the_server_is_found_among_other_pasted_lines(lab, line, noted):
+    (step, _), _, notes = commands(lab, line)
+    assert shlex.join(step.command) == "vllm serve m --host 127.0.0.1 --port 20000 --seed 8"
+    assert (step.env, any("Only the server's" in note for note in notes)) == ({"X": "1"}, noted)
+
+
+def test_of_several_published_ports_the_servers_is_taken(lab):
+    (step, _), *_ = commands(lab, "docker run -p 9090:9090 -p 80:8000 vllm/vllm-openai --model m")
+    assert "127.0.0.1:20000:8000" in step.command
+
+
+@pytest.mark.parametrize(
     ("line", "said"),
     [
         ("vllm serve $MODEL", r"\$MODEL means nothing"),
