@@ -31,9 +31,16 @@ def override(
     from anvil.intake import submitting
     from anvil.intake.desk import open_desk
 
-    found = submitting.override(open_desk(campaign, evidence), submission, to, by, reason)
+    desk = open_desk(campaign, evidence)
+    found = submitting.override(desk, submission, to, by, reason)
     previous = found.history[-1].detail["previous_state"]
+    beaten = desk.ledger().measured_against(submission)
     if as_json:
-        print_json({"submission": submission, "state": to, "previous_state": previous})
+        print_json(
+            {"submission": submission, "state": to, "previous_state": previous, "it_beat": beaten}
+        )
     else:
         say(f"Submission {submission} was {previous}, and is now {to}.")
+        if beaten:
+            numbers = ", ".join(map(str, beaten))
+            say(f"It kept the lead from: {numbers}. Give each a new round with --to bench_queued.")

@@ -8,10 +8,13 @@ from anvil.cli.output import evidence_option, json_option, lock_option, print_js
 @click.command("round", short_help="Check and build the submitted patches, and score a round.")
 @click.argument("campaign", type=click.Path(path_type=Path))
 @click.option("--watch", is_flag=True, help="Go on, as submissions come, until interrupted.")
+@click.option("--void", is_flag=True, help="Close the open round as it stands, and start no other.")
 @evidence_option
 @lock_option
 @json_option
-def round_(campaign: Path, watch: bool, evidence: Path, lock: Path | None, as_json: bool) -> None:
+def round_(
+    campaign: Path, watch: bool, void: bool, evidence: Path, lock: Path | None, as_json: bool
+) -> None:
     """Move every submission of CAMPAIGN along. Then seat the oldest beside the leader and the
     baseline, run the round, and score it. A round that was cut off is resumed.
 
@@ -27,6 +30,8 @@ def round_(campaign: Path, watch: bool, evidence: Path, lock: Path | None, as_js
     from anvil.report.console import make_console
     from anvil.report.progress import display
 
+    if void and watch:
+        raise click.UsageError("--void starts no round, so --watch does not fit.")
     desk = open_desk(campaign, evidence, create=True)
     with display() as shown:
 
@@ -36,7 +41,11 @@ def round_(campaign: Path, watch: bool, evidence: Path, lock: Path | None, as_js
 
         for note in desk.notes:
             shown.say(f"Note: {note}")
-        Worker(desk, shown, lock, tell).work(watch)
+        worker = Worker(desk, shown, lock, tell)
+        if void:
+            worker.cut_short()
+        else:
+            worker.work(watch)
     if as_json:
         print_json(board(desk))
     else:

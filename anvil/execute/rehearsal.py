@@ -118,6 +118,7 @@ def rehearsed(plan: Plan, inputs: dict[str, str]) -> Plan:
         "require": tuple(word for word in plan.require or () if word not in skipped) or None,
         "inputs": inputs,
         "idle_timeout_s": 120,
+        "request_timeout_s": None,
         "limitations": (*plan.limitations, _LIMITATION),
     }
     return plan.model_copy(

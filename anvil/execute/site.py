@@ -119,6 +119,7 @@ class Site:
             url=place if isinstance(place, str) else f"{scheme}://{LOOPBACK}:{place}",
             model=model,
             idle_timeout_s=self._plan.idle_timeout_s,
+            request_timeout_s=self._plan.request_timeout_s,
             base_path=engine.base_path,
             ca_file=str(self.source / engine.ca_file) if engine.ca_file else None,
             headers=engine.headers | headers,

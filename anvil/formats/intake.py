@@ -82,7 +82,7 @@ class Overridden(Event, frozen=True, kw_only=True, tag="overridden"):
     submission: Ordinal
     previous: State
     to: State
-    by: str
+    by: str | None  # None is anvil itself, ousting a copy of a patch that was revealed late
     reason: str
 
 

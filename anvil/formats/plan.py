@@ -328,6 +328,7 @@ class Plan(Frozen):
     seed: int
     blocks: Annotated[int, Field(ge=1, le=MAX_BLOCKS)]
     idle_timeout_s: float
+    request_timeout_s: Positive | None = None
     deadline_s: Positive | None = None
     restore: Restore | None = None
     promote: Promote | None = None

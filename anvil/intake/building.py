@@ -1,5 +1,6 @@
 """Builds a checkout with the network off and its time and memory bounded, and pins the result."""
 
+import errno
 import os
 import re
 import secrets
@@ -101,7 +102,12 @@ class Builder:
             self._builds.mkdir(exist_ok=True)
             folder_name = f"{name[:16]}-{secrets.token_hex(4)}"
             checkout.write_to(output := self._builds / folder_name)
-            self._output(made, output)
+            try:
+                self._output(made, output)
+            except OSError as error:
+                if error.errno not in (errno.ENAMETOOLONG, errno.ELOOP):
+                    raise
+                made.problem = f"Its output cannot be pinned: {error.strerror}."
             if made.problem:
                 shutil.rmtree(output, ignore_errors=True)
         return made

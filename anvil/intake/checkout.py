@@ -15,6 +15,7 @@ from anvil.intake.fingerprint import as_saved
 
 _PLAIN = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
 _LIMIT_S = 3600
+LONGEST_PATH = 1024
 
 
 class Unacceptable(Exception):
@@ -27,6 +28,7 @@ class Change:
     modes: tuple[str, str]
     old: bytes | None
     new: bytes | None
+    hides: str | None = None  # a module of the baseline that Python would no longer import
 
 
 def _git(
@@ -113,8 +115,17 @@ class Checkout:
                 _must(self._folder, "cat-file", "blob", blob) if mode.startswith("100") else None
                 for mode, blob in ((old_mode, old), (new_mode, new))
             ]
-            found.append(Change(path.decode(errors="replace"), (old_mode, new_mode), *blobs))
+            name = path.decode(errors="replace")
+            hides = self._hidden_by(name) if blobs[0] is None else None
+            found.append(Change(name, (old_mode, new_mode), blobs[0], blobs[1], hides))
         return found
+
+    def _hidden_by(self, path: str) -> str | None:
+        module = f"{path.removesuffix('/__init__.py')}.py"
+        if not path.endswith("/__init__.py") or len(path) > LONGEST_PATH:
+            return None
+        absent = _git(self._folder, "cat-file", "-e", f"{self._commit}:{module}")[1]
+        return None if absent else module
 
     def write_to(self, target: Path) -> None:
         target.mkdir()

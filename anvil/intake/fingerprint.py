@@ -5,12 +5,14 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 
 from pygments.lexers import get_lexer_for_filename
 from pygments.util import ClassNotFound
 
 _HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 _HEADER = re.compile(r"(?:rename|copy) (?:from|to) .*|(?:new|deleted) file mode .*|new mode .*")
+_FEW_LINES = 3  # where no more than these are added, such as a decorator, the place is the idea
 
 
 def as_saved(patch: bytes) -> list[bytes]:
@@ -24,7 +26,7 @@ def as_saved(patch: bytes) -> list[bytes]:
 
 
 def _changes(text: str) -> tuple[dict[tuple[str, str], list[str]], list[str]]:
-    """The lines that each file gains and loses, and what else is done to files."""
+    """The lines that each file gains (+), loses (-) and then reads (=), and what else is done."""
     changed, headers = defaultdict(list), []
     name, old, new = "", 0, 0
     for line in text.split("\n"):
@@ -33,6 +35,8 @@ def _changes(text: str) -> tuple[dict[tuple[str, str], list[str]], list[str]]:
             old, new = old - (sign not in ("+", "\\")), new - (sign not in ("-", "\\"))
             if sign in ("+", "-"):
                 changed[name, sign].append(line[1:])
+            if sign not in ("-", "\\"):
+                changed[name, "="].append(line[1:])
         elif hunk := _HUNK.match(line):
             old, new = (int(size or 1) for size in hunk.groups())
         elif line.startswith(("--- ", "+++ ")) and "/dev/null" not in line:
@@ -62,6 +66,12 @@ def _code(name: str, lines: list[str]) -> Iterator[str]:
         yield f"{indent} {''.join(line.split())}"
 
 
+def _places(name: str, text: list[str], gained: list[str]) -> list[str]:
+    """The line of code that follows each of these."""
+    lines = list(_code(name, text))
+    return sorted(after for line, after in pairwise(lines) if line in gained)
+
+
 def fingerprint(patch: bytes) -> str:
     changed, headers = _changes(as_saved(patch)[-1].decode(errors="replace"))
     files = {}
@@ -72,6 +82,8 @@ def fingerprint(patch: bytes) -> str:
             sorted((Counter(a) - Counter(b)).elements())
             for a, b in ((gained, lost), (lost, gained))
         ]
-        if gained != lost:
+        if 0 < len(net[0]) <= _FEW_LINES and not net[1]:
+            files[name] = [net[0], _places(name, changed[name, "="], net[0])]
+        elif gained != lost:
             files[name] = net if any(net) else [gained, lost]
     return hashlib.sha256(json.dumps([files, headers]).encode()).hexdigest()

@@ -40,6 +40,10 @@ class Submission:
         return self.state == "infra_failed" and self.infra_failures < 2
 
     @property
+    def never_ran(self) -> bool:
+        return self.is_settled and self.state in ("rejected", "infra_failed")
+
+    @property
     def is_settled(self) -> bool:
         return not TRANSITIONS[self.state] or (
             self.state == "infra_failed" and not self.may_be_requeued
@@ -82,6 +86,17 @@ class Ledger:
     def next_seats(self) -> list[int]:
         return [n for n, each in self.submissions.items() if each.state == "bench_queued"][
             : self._seats
+        ]
+
+    def measured_against(self, number: int) -> list[int]:
+        """Those whose last round held this one as its leader or its winner, and which it beat."""
+        last = {seat: each for each in self.rounds for seat in each.opened.seats}
+        return [
+            seat
+            for seat, each in last.items()
+            if self.submissions[seat].state == "scored"
+            and each.closed
+            and seat != number == (each.closed.outcome.winner or each.opened.leader)
         ]
 
     def why_no_override(self, number: int, to: State) -> str | None:
@@ -147,7 +162,8 @@ class Ledger:
         found = self._get(event.submission)
         sound = found.state == event.previous and not self.why_no_override(found.number, event.to)
         _require(sound, f"overrides submission {found.number} in a way that is not allowed")
-        detail = {"source": "manual", "operator": event.by, "previous_state": event.previous}
+        detail = {"source": "manual", "operator": event.by} if event.by else {}
+        detail["previous_state"] = event.previous
         found.history.append(Happening(event.time, event.to, event.reason, detail))
         found.state, found.placing = event.to, None
         found.artifact = None if event.to == "picked_up" else found.artifact

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from anvil import interrupts
-from anvil.errors import Unfinished
+from anvil.errors import AnvilError, Unfinished
 from anvil.evidence import files
 from anvil.formats import intake
 from anvil.intake import submitting, surface
@@ -23,7 +23,6 @@ from anvil.intake.ledger import Submission
 _FOLLOWS: dict[intake.State, intake.State] = {
     "surface_ok": "building",
     "image_pushed": "built",
-    "built": "bench_queued",
 }
 
 
@@ -33,6 +32,7 @@ class Pipeline:
         self._builder = Builder(desk, source)
         self._mirror = desk.path / ".baseline.git"
         self._waiting: set[int] = set()
+        self._stuck: set[int] = set()
         fetch_baseline(desk.rules, source, self._mirror)
 
     def _patch(self, found: Submission) -> bytes:
@@ -88,7 +88,7 @@ class Pipeline:
 
     def _step(self, found: Submission) -> bool:
         """False where it must wait."""
-        if found.state in ("bench_queued", "round_assigned"):
+        if found.state in ("bench_queued", "round_assigned") or found.number in self._stuck:
             return False
         if found.patch is None:
             return self._reveal(found)
@@ -96,6 +96,12 @@ class Pipeline:
             self._stage(found)
         except Unacceptable as why:
             self._move(found, "rejected", str(why))
+        except AnvilError:
+            raise
+        except Exception as error:  # whose fault is unknown, and the others must not wait for it
+            self._stuck.add(found.number)
+            said = self._builder.redact(repr(error))[:300]
+            self._say(f"submission {found.number} stays {found.state} until the next start: {said}")
         return True
 
     def _reveal(self, found: Submission) -> bool:
@@ -134,6 +140,9 @@ class Pipeline:
                 self._move(found, "surface_ok", detail={"files": [each.path for each in changes]})
             case "building":
                 self._building(found)
+            case "built":
+                self._oust_later_copies(found)
+                self._move(found, "bench_queued")
             case "infra_failed":
                 self._move(
                     found, "bench_queued" if found.artifact else "building", "Its one requeue."
@@ -147,10 +156,25 @@ class Pipeline:
             raise Unacceptable(f"Its sha256 is {digest}, which is not what was committed to.")
         ours = fingerprint(patch)
         for other in list(self._desk.ledger().submissions.values())[: found.number - 1]:
-            never_ran = other.is_settled and other.state in ("rejected", "infra_failed")
-            if other.fingerprint == ours and not never_ran:
+            if other.fingerprint == ours and not other.never_ran:
                 raise Unacceptable(f"It is a copy of submission {other.number}.")
         return ours
+
+    def _oust_later_copies(self, found: Submission) -> None:
+        """A commitment shows who had the patch first, even where a copy was revealed sooner."""
+        with self._desk.writing() as ledger:
+            for other in list(ledger.submissions.values())[found.number :]:
+                out = other.never_ran or other.state == "disqualified"
+                if other.fingerprint == found.fingerprint and not out:
+                    ousted = intake.Overridden(
+                        submission=other.number,
+                        previous=other.state,
+                        to="disqualified" if other.placing else "rejected",
+                        by=None,
+                        reason=f"It is a copy of submission {found.number}.",
+                    )
+                    self._desk.append(ledger, ousted)
+                    self._say(f"submission {other.number}  {ousted.to}  {ousted.reason}")
 
     def _building(self, found: Submission) -> None:
         self.ensure_built(None)

@@ -51,12 +51,27 @@ class Worker:
             while True:
                 if closed := self._once(pipeline):
                     self.on_round(closed)
-                    voids = voids + 1 if closed.outcome.void else 0
+                    # One that a seat is blamed for cannot recur for long: its requeue runs out.
+                    unblamed = all(p.state == "bench_queued" for p in closed.outcome.placings)
+                    voids = voids + unblamed if closed.outcome.void else 0
                 if not watch:
                     return
                 if voids >= _MOST_VOIDS:
                     raise Unfinished(f"{voids} rounds in a row were void. Look at the host.")
                 time.sleep(0 if closed else _WATCH_S)
+
+    def cut_short(self) -> None:
+        """Closes the open round as it stands."""
+        with self.desk.working():
+            if (this := self.desk.ledger().open_round) is None:
+                raise BadInput("No round is open.")
+            self.on_round(self._close(this, abandon=True))
+
+    def _close(self, this: Round, abandon: bool = False) -> intake.RoundClosed:
+        closed = self._run(this, abandon)
+        with self.desk.writing() as ledger:
+            self.desk.append(ledger, closed)
+        return closed
 
     def _once(self, pipeline: Pipeline) -> intake.RoundClosed | None:
         # An open round may have left the live service down, so it comes before any build.
@@ -66,9 +81,7 @@ class Worker:
                 this = self._seat(pipeline)
         if this is None:
             return None
-        closed = self._run(this)
-        with self.desk.writing() as ledger:
-            self.desk.append(ledger, closed)
+        closed = self._close(this)
         with interrupts.deferred():
             pipeline.advance_all()
         return closed
@@ -89,7 +102,7 @@ class Worker:
                     return now.open_round
         return None
 
-    def _run(self, this: Round) -> intake.RoundClosed:
+    def _run(self, this: Round, abandon: bool) -> intake.RoundClosed:
         desk, opened = self.desk, this.opened
         plan, folder = rounds.plan_of(desk.plan, desk.rules, this), round_folder(desk, opened.round)
         sources = {source.name: desk.store.get(source.content) for source in desk.sources}
@@ -102,7 +115,7 @@ class Worker:
             f"Round {opened.round}: {', '.join(plan.candidates)}, against {plan.incumbent}."
         )
         try:
-            executor.run(job, self.display)
+            (executor.abandon if abandon else executor.run)(job, self.display)
         except BadInput as error:
             # Such as a build that has gone. Left open, this round would block every later one.
             self.display.say(f"The round cannot go on: {error}")

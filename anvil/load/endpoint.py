@@ -38,6 +38,7 @@ class Endpoint:
     url: str  # the server's root
     model: str = ""
     idle_timeout_s: float = 600
+    request_timeout_s: float | None = None
     base_path: str = "/v1"
     ca_file: str | None = None
     headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)  # secrets among them

@@ -62,6 +62,7 @@ class Exchanges:
     ) -> None:
         self._router = router
         self._idle_timeout_s = router.endpoints[0].idle_timeout_s
+        self._request_timeout_s = router.endpoints[0].request_timeout_s
         self._origin_ns = origin_ns
         self._on_exchange = on_exchange
         self._loop = asyncio.get_running_loop()
@@ -204,7 +205,14 @@ class Exchanges:
                     await asyncio.sleep(0)
                 if connection.ended.done() or not connection.sent_ns:
                     continue
-                if now_ns - (connection.parser.progress_ns or connection.sent_ns) > limit_ns:
+                if (
+                    most_s := self._request_timeout_s
+                ) and now_ns - connection.sent_ns > most_s * 1e9:
+                    connection.parse_all()
+                    message = f"It had not ended after {most_s:g} s (request_timeout)."
+                    connection.parser.fail("stalled", message)
+                    connection.end()
+                elif now_ns - (connection.parser.progress_ns or connection.sent_ns) > limit_ns:
                     self._end_if_stalled(connection, now_ns - limit_ns)
                 elif connection.quiet_for_ns(now_ns + self._origin_ns) > _QUIET_NS:
                     self._enqueue(connection)  # it may have ended without closing

@@ -78,6 +78,8 @@ def build_plan(
             "seed": campaign.seed,
             "blocks": campaign.blocks,
             "idle_timeout_s": campaign.idle_timeout,
+            "request_timeout_s": campaign.request_timeout
+            or (campaign.idle_timeout if campaign.intake else None),
             "deadline_s": campaign.deadline,
             "restore": restore,
             "promote": campaign.promote and resolve_promote(campaign.promote, sources),

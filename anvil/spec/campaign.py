@@ -93,6 +93,8 @@ class CampaignFile(Table):
     """The arm in production. Default: the one named incumbent."""
     idle_timeout: Duration = Field("10m", validate_default=True)
     """A request fails after this long without output."""
+    request_timeout: Duration | None = None
+    """A request fails after this long in all. With [intake], the default is idle_timeout."""
     deadline: Duration | None = None
     """A run has restored the host within this long of its start."""
     require: OneOrMany[Name] = []

@@ -130,6 +130,12 @@ def test_the_table_refuses_what_cannot_follow(events, said):
         Ledger(1, [*queued(2), *events])
 
 
+def test_those_that_a_leader_beat_are_known():
+    events = [*queued(3), *played(1, "scored", winner=1), *played(2, "scored", 1, seat=2)]
+    ledger = Ledger(1, [*events, *played(3, "scored", 1, 3, seat=3)])
+    assert [ledger.measured_against(number) for number in (1, 2, 3)] == [[2], [], []]
+
+
 def test_a_leader_that_is_disqualified_gives_the_lead_back():
     events = [*queued(2), *played(1, "scored", winner=1), *played(2, "scored", 1, 2, seat=2)]
     ousted = intake.Overridden(

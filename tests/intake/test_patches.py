@@ -63,6 +63,15 @@ def test_a_fingerprint_ignores_disguises_and_nothing_else():
     assert len(set(map(fingerprint, others))) == len(others)
 
 
+def test_one_decorator_on_two_functions_is_two_patches():
+    head = "--- a/a.py\n+++ b/a.py\n@@ -1,2 +1,3 @@\n \n"
+    first, second, copy = (
+        fingerprint(f"{head}+@cache{remark}\n def {name}():\n".encode())
+        for name, remark in (("f", ""), ("g", ""), ("f", "  # mine"))
+    )
+    assert first == copy != second
+
+
 @pytest.mark.parametrize(
     ("patch", "said"),
     [
@@ -74,6 +83,8 @@ def test_a_fingerprint_ignores_disguises_and_nothing_else():
         (new("toy/sub", "Subproject commit " + "1" * 40, "160000"), "submodule"),
         (new("toy/../../out.py"), "does not apply"),
         (new(".git/hooks/post-checkout"), "does not apply"),
+        (new(f"toy/{'n' * 300}"), "too long"),
+        (new("toy/server/__init__.py"), "would hide the module toy/server.py"),
         (new("toy/.gitattributes"), "no patch may use"),
         ("".join(new(f"toy/{n}.py") for n in range(4)), "From 1 to 3"),
         (FASTER.replace(b"0.012", b"0.5"), "does not apply"),
@@ -108,6 +119,7 @@ OLD = (
         ("x, y=1", "y, x=1", True),
         ("y=1", "y=1, *, z", True),
         ("def m", "def n", True),
+        ("def m", "async def m", True),
         ("SIZE = 1", "", True),
         ("class C:", "class C(:", True),
     ],

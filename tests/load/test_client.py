@@ -22,9 +22,16 @@ def reading(request, monkeypatch):
 
 
 def send(
-    url, requests=1, concurrency=1, idle=60, tokens=8, on_each=lambda exchange: None, origin_ns=None
+    url,
+    requests=1,
+    concurrency=1,
+    idle=60,
+    tokens=8,
+    on_each=lambda exchange: None,
+    origin_ns=None,
+    most=None,
 ):
-    endpoint, seen = Endpoint(url, "m", idle), []
+    endpoint, seen = Endpoint(url, "m", idle, most), []
     load = batch(requests, concurrency, tokens, lambda n: endpoint.encode(user(f"{n}"), tokens, {}))
     run_load(
         endpoint,
@@ -78,6 +85,17 @@ def test_a_refused_connection_fails_its_request_alone():
         closed.bind(("127.0.0.1", 0))
         seen = send(f"http://127.0.0.1:{closed.getsockname()[1]}", requests=3, concurrency=2)
     assert [exchange.reply.failure.kind for exchange in seen] == ["connection_failed"] * 3
+
+
+def test_an_answer_that_never_ends_meets_the_request_timeout():
+    def script(path, body):
+        yield HEAD
+        for _ in range(2000):
+            yield from (0.03, chunk(ANSWER[0]))
+
+    with serving(script) as url:
+        (exchange,) = send(url, most=1)
+    assert "request_timeout" in exchange.reply.failure.message
 
 
 @pytest.mark.parametrize("beat", [b": ping\n\n", event(content="")])

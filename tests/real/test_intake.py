@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import re
@@ -7,11 +8,12 @@ import tarfile
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from anvil.evidence.journal import Journal
-from anvil.intake import submitting
+from anvil.intake import submitting, surface
 from anvil.intake.audit import audit_intake
 from anvil.intake.desk import Desk
 from anvil.intake.worker import Worker
@@ -157,3 +159,29 @@ def test_a_build_is_bounded_and_sees_nothing_of_the_host(lab, monkeypatch, code,
     (found,) = desk.ledger().submissions.values()
     assert (found.state, said in found.history[-1].reason) == (state, True)
     assert found.infra_failures == 2 * (state == "infra_failed")
+
+
+def test_a_late_reveal_ousts_its_copy_and_a_broken_check_holds_up_nobody(lab, monkeypatch):
+    desk = example(lab, BOXED, short)
+    digest = hashlib.sha256(patch_file("faster").read_bytes()).hexdigest()
+    assert lab.anvil("submit", lab.path, "--sha256", digest, "--by", "first").returncode == 0
+    submit(desk, "harmless", "copy")
+    with monkeypatch.context() as patch:
+        patch.setattr(surface, "check", Mock(side_effect=[TypeError, None]))
+        Worker(desk, Lines()).work(watch=False)
+    assert (states(desk), desk.ledger().leader) == (["committed", "applied", "scored"], 3)
+    submit(desk, "faster", by="first")
+    Worker(desk, Lines()).work(watch=False)
+    assert (states(desk), desk.ledger().leader) == (["scored", "bench_queued", "disqualified"], 1)
+    assert audit_intake(desk.path).problems == []
+
+
+def test_an_operator_can_void_a_round_that_was_cut_off(lab):
+    desk = example(lab, BOXED, short)
+    submit(desk, "faster")
+    assert "No round is open" in lab.anvil("round", lab.path, "--void").stderr
+    worker = lab.start("round", lab.path)
+    wait_for(lambda: list(desk.path.glob("rounds/round-1/parts/*")), "the first block")
+    worker.send_signal(signal.SIGINT)
+    assert (worker.wait(), lab.anvil("round", lab.path, "--void").returncode) == (130, 0)
+    assert (states(desk), audit_intake(desk.path).problems) == (["bench_queued"], [])
