@@ -47,8 +47,10 @@ def _on_signal(number: int, _frame: FrameType | None) -> None:
 
 @contextmanager
 def deferred() -> Iterator[None]:
+    """Within another, a signal stays noted until the outer one ends."""
     global _requested
-    if threading.current_thread() is not threading.main_thread():
+    nested = signal.getsignal(signal.SIGINT) is _on_signal
+    if nested or threading.current_thread() is not threading.main_thread():
         try:
             yield
         finally:

@@ -40,7 +40,7 @@ class Worker:
     on_round: Callable[[intake.RoundClosed], None] = lambda _: None
 
     def work(self, watch: bool) -> None:
-        desk, voids = self.desk, 0
+        desk = self.desk
         if desk.source is None or not desk.source.is_dir():
             raise BadInput(MOVED.replace("with --source DIR", "by its campaign file"))
         for name, digest in desk.plan.inputs.items():
@@ -48,16 +48,22 @@ class Worker:
                 raise BadInput(f"The pinned {name} has changed since this intake was opened.")
         with desk.working():
             pipeline = Pipeline(desk, desk.source, self.display.say)
-            while True:
-                if closed := self._once(pipeline):
-                    self.on_round(closed)
-                    # One that a seat is blamed for cannot recur for long: its requeue runs out.
-                    unblamed = all(p.state == "bench_queued" for p in closed.outcome.placings)
-                    voids = voids + unblamed if closed.outcome.void else 0
-                if not watch:
-                    return
-                if voids >= _MOST_VOIDS:
-                    raise Unfinished(f"{voids} rounds in a row were void. Look at the host.")
+            with interrupts.deferred():
+                self._loop(pipeline, watch)
+
+    def _loop(self, pipeline: Pipeline, watch: bool) -> None:
+        voids = 0
+        while True:
+            if closed := self._once(pipeline):
+                self.on_round(closed)
+                # One that a seat is blamed for cannot recur for long: its requeue runs out.
+                unblamed = all(p.state == "bench_queued" for p in closed.outcome.placings)
+                voids = voids + unblamed if closed.outcome.void else 0
+            if not watch:
+                return
+            if voids >= _MOST_VOIDS:
+                raise Unfinished(f"{voids} rounds in a row were void. Look at the host.")
+            with interrupts.waiting():
                 time.sleep(0 if closed else _WATCH_S)
 
     def cut_short(self) -> None:
@@ -76,14 +82,12 @@ class Worker:
     def _once(self, pipeline: Pipeline) -> intake.RoundClosed | None:
         # An open round may have left the live service down, so it comes before any build.
         if (this := self.desk.ledger().open_round) is None:
-            with interrupts.deferred():
-                pipeline.advance_all()
-                this = self._seat(pipeline)
+            pipeline.advance_all()
+            this = self._seat(pipeline)
         if this is None:
             return None
         closed = self._close(this)
-        with interrupts.deferred():
-            pipeline.advance_all()
+        pipeline.advance_all()
         return closed
 
     def _seat(self, pipeline: Pipeline) -> Round | None:

@@ -116,7 +116,7 @@ def test_a_killed_worker_loses_nothing_and_the_next_round_faces_the_leader(lab):
     worker = lab.start("round", lab.path, "--watch")
     wait_for(lambda: states(desk) == ["scored", "scored", "rejected"], "both rounds", 300)
     worker.send_signal(signal.SIGINT)
-    assert worker.wait() == 130
+    assert worker.wait(120) == 130
     ledger = desk.ledger()
     assert ([each.opened.leader for each in ledger.rounds], ledger.leader) == ([None, 1], 1)
     assert ledger.submissions[2].placing.over_leader.estimate < 0
