@@ -13,7 +13,7 @@ demo: $(VENV)/.anvil
 install: $(VENV)/.anvil
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n 3 -m "not real"
+	$(BIN)/pytest -q -n 4 --dist worksteal -m "not real"
 
 test-real: $(VENV)/.test
 	$(BIN)/pytest -q -n 3 -m real
