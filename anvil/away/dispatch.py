@@ -58,16 +58,17 @@ class Dispatch:
             if bundle.seal:
                 return verified_summary(bundle.path)
             debts.salvage(bundle, self._site.redact, self._site.unset_secrets)
-            gained = None
+            runs_before = None
             while True:
                 self._follow()
                 interrupts.check()
                 self._raise_the_worst()
                 evidence = self._reader.evidence()
-                if not (to_do := evidence.to_do()) or any(map(evidence.has_failed_twice, to_do)):
+                if not (to_do := evidence.awaited()):
                     return merging.conclude(bundle)
-                if gained == (gained := len(evidence.parts) + len(evidence.lost)):
+                if (runs := len(evidence.parts) + len(evidence.lost)) == runs_before:
                     raise Unfinished(f"Block {to_do[0]} came back without having been run.")
+                runs_before = runs
                 self._send(to_do)
 
     def _raise_the_worst(self) -> None:

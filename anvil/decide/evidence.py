@@ -94,8 +94,17 @@ class Evidence:
                 counted.setdefault(part.block, part)
         return counted
 
+    @property
+    def all_dropped(self) -> bool:
+        return bool(self.plan.candidates) and set(self.plan.candidates) <= set(self.dropped)
+
+    def awaited(self) -> list[int]:
+        """The blocks that the verdict waits for. One that has failed twice ends the campaign."""
+        to_do = self.to_do()
+        return [] if any(map(self.has_failed_twice, to_do)) else to_do
+
     def to_do(self) -> list[int]:
-        if self.plan.candidates and set(self.plan.candidates) <= set(self.dropped):
+        if self.all_dropped:
             return []
         counted = self.counted()
         return [block for block in range(1, self.plan.blocks + 1) if block not in counted]

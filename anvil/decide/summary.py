@@ -22,8 +22,7 @@ from anvil.formats.plan import REPLICATION
 def decide(evidence: Evidence) -> summary.Summary:
     results = Results(evidence)
     plan, created, judgement = evidence.plan, evidence.created, judge(results)
-    all_dropped = bool(plan.candidates) and all(n in evidence.dropped for n in plan.candidates)
-    executed = len(results.counted) == plan.blocks or all_dropped
+    executed = len(results.counted) == plan.blocks or evidence.all_dropped
     planned_rows = plan.blocks * len(plan.arms) * sum(cell.repeats for cell in plan.cells)
     compared = len(results.counted) == plan.blocks and not evidence.dropped
     compared = compared and sum(not row.breaches for row in results.rows) == planned_rows

@@ -105,8 +105,7 @@ def conclude(bundle: Bundle) -> Summary:
     """Inside `bundle.writing()`."""
     debts.require_restored(bundle)
     evidence = Reader(bundle).evidence()
-    missing = [] if any(map(evidence.has_failed_twice, evidence.to_do())) else evidence.to_do()
-    if waited_for := sorted({*missing, *(sent.block for sent in bundle.away())}):
+    if waited_for := sorted({*evidence.awaited(), *(sent.block for sent in bundle.away())}):
         blocks = wording.some(list(map(str, waited_for)), 12)
         raise Unfinished(f"These blocks are not in yet: {blocks}. What was merged is kept.")
     with interrupts.shielded():

@@ -86,7 +86,7 @@ def _why_void(results: Results, rules: Intake, judgement: Judgement) -> Iterator
                 yield f"{arm} failed. {launch.fault.message}"
         if causes := _breaches(results, arm, score):
             yield f"The results of {arm} are ineligible: {', '.join(causes)}."
-    if blocks < plan.blocks and not set(plan.candidates) <= set(evidence.dropped):
+    if blocks < plan.blocks and not evidence.all_dropped:
         yield f"Only {blocks} of {plan.blocks} blocks finished."
     for name, gate in sorted(plan.gates.items()):
         trial = Trial(results, BASELINE, max(1, blocks), alpha_of(plan))
